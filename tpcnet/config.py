@@ -1,0 +1,52 @@
+"""What a set of weights must say about itself. Checkpoints and graphs both carry it."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from tpcnet.errors import ModelError
+
+COLOUR_SPACES = ("ycbcr", "hvi", "lab", "hsv")
+PARTS = ("cam", "lfe", "rfe", "eq3", "eq4-5")
+MAX_WIDTH = 1024
+SIDE_MULTIPLE = 8  # three halvings
+
+
+@dataclass(frozen=True)
+class ModelConfig:
+    colour_space: str = "ycbcr"
+    widths: tuple[int, ...] = (12, 24, 64, 108)
+    heads: tuple[int, ...] = (1, 2, 8, 12)
+    output_gain: float = 1.0
+    without: tuple[str, ...] = ()  # the paper's ablations: any of PARTS
+
+    def __post_init__(self) -> None:
+        if self.colour_space not in COLOUR_SPACES:
+            raise ModelError(
+                f"unknown colour space {self.colour_space!r}; use one of {', '.join(COLOUR_SPACES)}"
+            )
+        if not (math.isfinite(self.output_gain) and self.output_gain > 0):
+            raise ModelError(f"the output gain must be a positive number, not {self.output_gain}")
+        if unknown := set(self.without) - set(PARTS):
+            raise ModelError(f"unknown part {min(unknown)!r}; the parts are {', '.join(PARTS)}")
+        object.__setattr__(self, "without", tuple(part for part in PARTS if part in self.without))
+        if len(self.widths) != 4 or len(self.heads) != 4:
+            raise ModelError("widths and heads each need four values, one for each scale")
+        for width, heads in zip(self.widths, self.heads, strict=True):
+            if not 0 < width <= MAX_WIDTH:
+                raise ModelError(f"widths must be from 1 to {MAX_WIDTH}, not {width}")
+            if heads < 1 or width % heads:
+                raise ModelError(f"a width of {width} cannot be shared among {heads} heads")
+
+    def has(self, part: str) -> bool:
+        return part not in self.without
+
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "ModelConfig":
+        frozen: dict[str, Any] = {name: tuple(fields[name]) for name in ("widths", "heads")}
+        return cls(**fields | frozen)
+
+
+def padded_side(side: int) -> int:
+    """The next side that the network accepts."""
+    return (side + SIDE_MULTIPLE - 1) // SIDE_MULTIPLE * SIDE_MULTIPLE

@@ -1,0 +1,82 @@
+"""What this machine is, asked without importing any runtime."""
+
+import ctypes
+import functools
+import os
+import platform
+import sys
+from pathlib import Path
+
+import psutil
+
+from tpcnet.errors import ImageError
+
+
+@functools.cache
+def _cpu_fields() -> dict[str, str]:
+    listing = Path("/proc/cpuinfo")
+    first_core = listing.read_text().split("\n\n")[0] if listing.exists() else ""
+    pairs = (line.partition(":") for line in first_core.splitlines())
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def cpu_name() -> str:
+    return _cpu_fields().get("model name") or platform.processor() or platform.machine()
+
+
+def cpu_flags() -> list[str]:
+    return (_cpu_fields().get("flags") or _cpu_fields().get("Features", "")).split()
+
+
+def cpu_has_bf16() -> bool:
+    """Known on Linux only; elsewhere, False."""
+    return any(flag.endswith("bf16") for flag in cpu_flags())
+
+
+def usable_cores() -> int:
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(allowed or 1, psutil.cpu_count(logical=False) or allowed or 1)
+
+
+def free_memory() -> int:
+    """In bytes, within a container's limit if there is one."""
+    free = int(psutil.virtual_memory().available)
+    limit = Path("/sys/fs/cgroup/memory.max")
+    if limit.exists() and (text := limit.read_text().strip()).isdigit():
+        return min(free, int(text) - int(psutil.Process().memory_info().rss))
+    return free
+
+
+def require_memory(shape: tuple[int, ...], bytes_per_pixel: int, task: str) -> None:
+    """Refuse at once a batch of N×H×W×3 for which the system would kill us later."""
+    count, height, width = shape[:3]
+    needed, free = bytes_per_pixel * count * height * width, free_memory()
+    if needed > free:
+        raise ImageError(
+            f"{height}x{width} pixels need about {needed / 1e9:.1f} GB for {task}, and "
+            f"{free / 1e9:.1f} GB is free; scale the image down to "
+            f"{free / bytes_per_pixel / count / 1e6:.1f} megapixels, or free some memory"
+        )
+
+
+def _driver() -> ctypes.CDLL:
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
+@functools.cache
+def gpu_problem() -> str | None:
+    """Why no NVIDIA GPU can be used here, or None if one can."""
+    try:
+        status = _driver().cuInit(0)
+    except OSError:
+        return "no NVIDIA driver is installed"
+    return f"the NVIDIA driver finds no GPU (CUDA error {status})" if status else None
+
+
+def gpu_name() -> str:
+    if gpu_problem():
+        return "none"
+    device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
+    _driver().cuDeviceGet(ctypes.byref(device), 0)
+    _driver().cuDeviceGetName(name, len(name), device)
+    return name.value.decode()

@@ -1,0 +1,63 @@
+"""Value ranges and layouts of images, and the distance between two."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from tpcnet.config import padded_side
+from tpcnet.errors import ImageError
+
+Image = NDArray[Any]
+Runner = Callable[[Image], Image]  # a batch as the network takes it, to a new array of that shape
+
+
+def to_unit(image: Image) -> NDArray[np.float32]:
+    """The range comes from the type, never from the values."""
+    if image.dtype.kind == "f":
+        return image.astype(np.float32, copy=False)
+    return np.divide(image, np.iinfo(image.dtype).max, dtype=np.float32)
+
+
+def from_unit(image: Image, dtype: DTypeLike) -> Image:
+    clipped = np.clip(image, 0, 1)
+    if np.dtype(dtype).kind != "f":
+        np.rint(np.multiply(clipped, np.iinfo(np.dtype(dtype).name).max, out=clipped), out=clipped)
+    return clipped.astype(dtype, order="C", copy=False)
+
+
+def to_network(images: Image) -> NDArray[np.float32]:
+    """N×H×W×3 of any type to N×3×H×W in [0, 1], padded with zeros as the authors do."""
+    count, height, width, _ = images.shape
+    batch = np.zeros((count, 3, padded_side(height), padded_side(width)), np.float32)
+    batch[:, :, :height, :width] = to_unit(images).transpose(0, 3, 1, 2)
+    return batch
+
+
+def from_network(batch: Image, height: int, width: int) -> Image:
+    return batch[:, :, :height, :width].transpose(0, 2, 3, 1)
+
+
+def as_input(images: Image, takes_bytes: bool) -> Image:
+    if not takes_bytes:
+        return to_network(images)
+    if images.dtype != np.uint8:
+        raise ImageError(
+            f"this graph takes uint8 only, and would cut {images.dtype} pixels to 8 bits; "
+            "use a graph exported without --uint8"
+        )
+    return np.ascontiguousarray(images)
+
+
+def run_on_images(runner: Runner, images: Image, takes_bytes: bool = False) -> Image:
+    """N×H×W×3 through a runner and back: unclipped floats, or the bytes that the graph gives."""
+    output = runner(as_input(images, takes_bytes))
+    return output if takes_bytes else from_network(output, *images.shape[1:3])
+
+
+def psnr(first: Image, second: Image) -> float:
+    """In dB, over all channels."""
+    error = float(np.mean(np.square(to_unit(first) - to_unit(second)), dtype=np.float64))
+    return math.inf if error == 0 else -10 * math.log10(error)
