@@ -1,0 +1,45 @@
+"""The graph for any model source. Tracing takes half a minute, so each is traced once."""
+
+import contextlib
+import logging
+from pathlib import Path
+
+from tpcnet.deploy.graph import Graph, load_graph
+from tpcnet.errors import ModelError, require_export_tools
+from tpcnet.files import cache_dir, sha256
+from tpcnet.sources import DEFAULT_GRAPH, ModelSource
+
+log = logging.getLogger(__name__)
+
+_PACKAGE = Path(__file__).parents[1]
+_SHAPES_THE_GRAPH = ("model/*.py", "deploy/rewrites/*.py", "deploy/trace.py", "config.py")
+
+
+def graph_for(source: ModelSource) -> Graph:
+    if source.is_checkpoint:
+        return load_graph(DEFAULT_GRAPH) if source.is_default else traced(source)
+    return load_graph(source.path)
+
+
+def traced(source: ModelSource, plain: bool = False) -> Graph:
+    """The FP32 graph of a checkpoint, checked against it."""
+    code = [file.read_bytes() for glob in _SHAPES_THE_GRAPH for file in sorted(_PACKAGE.glob(glob))]
+    key = sha256(b"".join([*code, f"{source.digest()} {plain}".encode()]))
+    path = cache_dir() / "graphs" / f"{key[:32]}.onnx"
+    with contextlib.suppress(OSError, ModelError):
+        return load_graph(path)
+
+    require_export_tools(f"turning {source.path.name} into a graph")
+    from tpcnet.deploy.probes import standard_cases
+    from tpcnet.deploy.trace import trace
+    from tpcnet.deploy.verify import require_parity
+    from tpcnet.model import load_checkpoint
+
+    reference = load_checkpoint(source.path, source.colour_space, source.output_gain)
+    form = "plain" if plain else "simplified"
+    log.info("tracing the %s graph of %s (about a minute, once)", form, source.path.name)
+    graph = trace(reference, plain)
+    require_parity(graph, reference, standard_cases(None, full_hd=False))
+    with contextlib.suppress(OSError):  # a read-only cache costs time, nothing more
+        graph.save(path)
+    return graph

@@ -1,0 +1,66 @@
+"""The frames on which an artefact is checked when the user brings none."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+import pyvips
+
+from tpcnet.hardware import require_memory
+from tpcnet.pixels import Image
+from tpcnet.sources import SAMPLE_PHOTO
+
+FULL_HD = (1080, 1920)
+CHECK_BYTES_PER_PIXEL = 2000  # a graph and the reference, one after the other
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    images: Image  # N×H×W×3
+    is_photo: bool = True  # other frames need only come out finite
+
+
+def fit(photo: Image, size: tuple[int, int]) -> Image:
+    """Cropped or mirrored to `size`. Resizing would smooth away the noise of a dark photo."""
+    require_memory((1, *size), CHECK_BYTES_PER_PIXEL, "checking parity")
+    margins = [(0, max(0, wanted - side)) for wanted, side in zip(size, photo.shape, strict=False)]
+    grown = np.pad(photo, [*margins, (0, 0)], mode="symmetric")
+    top, left = (grown.shape[0] - size[0]) // 2, (grown.shape[1] - size[1]) // 2
+    return np.ascontiguousarray(grown[top : top + size[0], left : left + size[1]])
+
+
+@functools.cache
+def _sample() -> Image:
+    return np.asarray(pyvips.Image.jpegload_buffer(SAMPLE_PHOTO.read_bytes()).numpy())
+
+
+def dark_photo(size: tuple[int, int], exposure: float = 1.0) -> Image:
+    return np.rint(fit(_sample(), size) * np.float32(exposure)).clip(0, 255).astype(np.uint8)
+
+
+def extreme_frames(size: tuple[int, int]) -> list[Case]:
+    black = np.zeros((1, *size, 3), np.uint8)
+    star = black.copy()
+    star[0, size[0] // 2, size[1] // 2] = 255
+    frames = {"all black": black, "all white": black + 255, "one bright pixel": star}
+    return [Case(name, frame, is_photo=False) for name, frame in frames.items()]
+
+
+def standard_cases(
+    fixed_size: tuple[int, int] | None, full_hd: bool, photos: list[Case] | None = None
+) -> list[Case]:
+    """None has the size or the batch at which graphs are traced, unless the graph is fixed."""
+    if fixed_size:
+        photos = photos or [Case("sample photo", dark_photo(fixed_size)[None])]
+        fitted = [Case(case.name, fit(case.images[0], fixed_size)[None]) for case in photos]
+        return fitted + extreme_frames(fixed_size)
+    cases = list(photos or [])
+    for case in cases:
+        require_memory(case.images.shape, CHECK_BYTES_PER_PIXEL, f"checking {case.name}")
+    if not cases:
+        exposures = np.stack([dark_photo((93, 130), exposure) for exposure in (0.3, 1, 3)])
+        cases = [Case("sample photo", dark_photo((296, 216))[None]), Case("3 exposures", exposures)]
+    if full_hd:
+        cases.append(Case(f"{cases[0].name}, mirrored", fit(cases[0].images[0], FULL_HD)[None]))
+    return cases + extreme_frames((72, 88))

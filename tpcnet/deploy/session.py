@@ -1,0 +1,49 @@
+"""ONNX Runtime sessions, for inference and for checking a graph."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import onnx
+
+from tpcnet.deploy.graph import INPUT, OUTPUT, Graph
+from tpcnet.deploy.half import with_real_rounding
+from tpcnet.errors import ModelError
+from tpcnet.pixels import Image
+
+
+def open_session(proto: onnx.ModelProto, threads: int | None = None, exact: bool = False) -> Any:
+    """With `exact`, the graph runs as written, and holds no memory between calls."""
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()  # in case the program started it before importing us
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4  # its errors come as exceptions as well
+    options.intra_op_num_threads = threads or 0
+    if exact:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.enable_mem_pattern = False
+    try:
+        return onnxruntime.InferenceSession(
+            proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
+        )
+    except Exception as error:  # its exceptions share no narrower base
+        raise ModelError(
+            f"ONNX Runtime rejects the graph; export it again. It says: {error}"
+        ) from error
+
+
+class Evaluator:
+    """Computes what a graph means, with FP16 values really rounded, and inner values on request."""
+
+    def __init__(self, graph: Graph, inner_values: Sequence[str] = ()) -> None:
+        half = graph.info.precision == "fp16"
+        proto = with_real_rounding(graph.proto) if half else graph.copy_proto()
+        proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner_values)
+        self._session, self._inner = open_session(proto, exact=True), list(inner_values)
+
+    def __call__(self, batch: Image) -> Image:
+        output: Image = self._session.run([OUTPUT], {INPUT: batch})[0]
+        return output
+
+    def inner(self, batch: Image) -> dict[str, Image]:
+        return dict(zip(self._inner, self._session.run(self._inner, {INPUT: batch}), strict=True))
