@@ -1,0 +1,18 @@
+"""Turn dark photos into well-lit ones, fast."""
+
+from tpcnet.enhancer import Enhancer
+from tpcnet.errors import ImageError, ModelError, ParityError, TPCNetError, UnavailableError
+from tpcnet.privacy import disable_onnxruntime_telemetry
+from tpcnet.version import __version__
+
+__all__ = [
+    "Enhancer",
+    "ImageError",
+    "ModelError",
+    "ParityError",
+    "TPCNetError",
+    "UnavailableError",
+    "__version__",
+]
+
+disable_onnxruntime_telemetry()

@@ -1,0 +1,43 @@
+"""PyTorch, on the CPU or on a CUDA GPU."""
+
+from tpcnet.backends import Choice
+from tpcnet.deploy.graph import Graph
+from tpcnet.errors import UnavailableError, require
+from tpcnet.hardware import cpu_has_bf16, gpu_problem
+from tpcnet.pixels import Runner
+from tpcnet.sources import ModelSource
+
+DISTRIBUTION = "torch"
+BYTES_PER_PIXEL = {"bf16": 1200, "fp16": 1200, "fp32": 2000}
+
+
+def precisions(device: str) -> tuple[str, ...]:
+    if device == "cuda" and (problem := gpu_problem()):
+        raise UnavailableError(f"no GPU: {problem}; use the CPU")
+    torch = require("torch", "export", "the torch backend")
+    if device == "cpu":
+        return ("bf16", "fp32") if cpu_has_bf16() else ("fp32",)
+    if not torch.cuda.is_available():
+        raise UnavailableError(
+            f"PyTorch {torch.__version__} cannot use this GPU; install a CUDA build of it"
+        )
+    return ("fp16", "fp32")
+
+
+def is_simplified(choice: Choice) -> bool:
+    """In FP32 on a CPU, PyTorch runs the reference faster than the rewritten network."""
+    return choice != Choice("torch", "cpu", "fp32")
+
+
+def load(source: ModelSource, graph: Graph | None, choice: Choice, threads: int | None) -> Runner:
+    from tpcnet.backends.torch_runners import DTYPES, runner_for
+    from tpcnet.deploy.low_precision import lower_precision
+    from tpcnet.deploy.rewrites import simplify
+    from tpcnet.model import load_checkpoint
+
+    network = load_checkpoint(source.path, source.colour_space, source.output_gain)
+    if is_simplified(choice):
+        network, _ = simplify(network)
+    if choice.precision != "fp32":
+        lower_precision(network, DTYPES[choice.precision])
+    return runner_for(network, choice.device, threads)

@@ -1,0 +1,109 @@
+"""Which backend, device and precision to use: what was asked for, or the fastest that is right."""
+
+import contextlib
+import importlib.metadata
+import json
+import logging
+from collections.abc import Callable
+from dataclasses import asdict
+
+from tpcnet import hardware
+from tpcnet.backends import BACKENDS, DEVICES, PRECISIONS, Choice, backend_named
+from tpcnet.deploy.graph import GraphInfo
+from tpcnet.errors import TPCNetError, UnavailableError
+from tpcnet.files import cache_dir, sha256, write_atomically
+from tpcnet.pixels import Runner
+from tpcnet.sources import ModelSource
+from tpcnet.trial import Trial
+from tpcnet.version import __version__
+
+log = logging.getLogger(__name__)
+
+# In the usual order of speed.
+PLACES = (
+    ("tensorrt", "cuda"),
+    ("torch", "cuda"),
+    ("openvino", "cpu"),
+    ("onnxruntime", "cpu"),
+    ("torch", "cpu"),
+)
+
+
+def candidates(
+    source: ModelSource, info: GraphInfo | None, backend: str, device: str, precision: str
+) -> list[Choice]:
+    """What fits the request and runs here, likely fastest first. `info` is an ONNX file's."""
+    for kind, value, known in (
+        ("backend", backend, BACKENDS),
+        ("device", device, DEVICES),
+        ("precision", precision, PRECISIONS),
+    ):
+        if value not in ("auto", *known):
+            raise TPCNetError(f"unknown {kind} {value!r}; use one of auto, {', '.join(known)}")
+    found: list[Choice] = []
+    reasons = []
+    for name, place in _places(source, backend, device):
+        if (name, place) == ("torch", "cpu") and found and backend == "auto":
+            break  # slow to import and slow to run: a last resort
+        try:
+            offered = backend_named(name).precisions(place)
+        except UnavailableError as error:
+            reasons.append(str(error))
+            continue
+        if info and info.precision != "fp32":
+            offered = (info.precision,)  # it is built into the graph
+        found += [Choice(name, place, each) for each in offered if precision in ("auto", each)]
+        reasons.append(f"{name} on {place} offers {' and '.join(offered)} for this model")
+    if not found:
+        wanted = "" if precision == "auto" else f" in {precision}"
+        causes = "\n  ".join(dict.fromkeys(reasons))
+        raise UnavailableError(f"cannot run {source.path.name}{wanted} as asked:\n  {causes}")
+    return found
+
+
+def _places(source: ModelSource, backend: str, device: str) -> list[tuple[str, str]]:
+    able = {"engine": ["tensorrt"], "onnx": ["tensorrt", "openvino", "onnxruntime"]}
+    names = able.get(source.kind, list(BACKENDS))
+    if backend not in ("auto", *names):
+        raise UnavailableError(f"{backend} cannot run {source.path}; use {' or '.join(names)}")
+    fitting = [
+        (name, place)
+        for name, place in PLACES
+        if name in names and backend in ("auto", name) and device in ("auto", place)
+    ]
+    if not fitting:
+        raise UnavailableError(
+            f"{backend} does not run this model on {device}; leave out the device"
+        )
+    return fitting
+
+
+def fastest_within_gate(
+    source: ModelSource,
+    info: GraphInfo | None,
+    options: list[Choice],
+    threads: int | None,
+    load: Callable[[Choice], Runner],
+) -> Choice:
+    """Tries the options once for a model and a machine, and remembers the winner."""
+    if len(options) == 1:
+        return options[0]
+    versions = [__version__, *(version_of(option.backend) for option in options)]
+    cpu = [hardware.cpu_name(), hardware.cpu_flags(), hardware.usable_cores(), threads]
+    question = [source.digest(), options, versions, cpu, hardware.gpu_name()]
+    path = cache_dir() / "choices" / f"{sha256(repr(question).encode())[:32]}.json"
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        if (remembered := Choice(**json.loads(path.read_text()))) in options:
+            return remembered
+    log.info("finding the fastest backend for this machine (a few seconds, once)")
+    winner = Trial(info, load).winner(options)
+    with contextlib.suppress(OSError):  # a read-only cache costs time, nothing more
+        write_atomically(path, json.dumps(asdict(winner)).encode())
+    return winner
+
+
+def version_of(backend: str) -> str:
+    try:
+        return importlib.metadata.version(backend_named(backend).DISTRIBUTION)
+    except importlib.metadata.PackageNotFoundError:  # such as onnxruntime-gpu
+        return "unknown"

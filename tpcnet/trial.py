@@ -1,0 +1,73 @@
+"""Racing the ways to run a model against each other, on the sample photo."""
+
+import logging
+import math
+import time
+from collections.abc import Callable
+
+from tpcnet.backends import Choice
+from tpcnet.deploy.graph import GraphInfo
+from tpcnet.deploy.parity import Parity, describe_gate, measure
+from tpcnet.deploy.probes import dark_photo, extreme_frames
+from tpcnet.errors import ImageError, UnavailableError
+from tpcnet.pixels import Image, Runner, run_on_images, to_unit
+
+log = logging.getLogger(__name__)
+
+_SIZE = (192, 256)
+_EXPOSURES = (0.3, 1.0, 3.0)
+_CLEAR_WIN = 0.8  # a busy moment must not overturn the usual order for good
+
+
+class Trial:
+    def __init__(self, info: GraphInfo | None, load: Callable[[Choice], Runner]) -> None:
+        size = (info and info.size) or _SIZE
+        self._load, self._takes_bytes = load, bool(info and info.uint8)
+        self._photos = [dark_photo(size, exposure)[None] for exposure in _EXPOSURES]
+        self._extremes = [case.images for case in extreme_frames(size)]
+
+    def winner(self, options: list[Choice]) -> Choice:
+        """`options` come in their usual order of speed.
+
+        Lower precisions are held against FP32, which the export held against the reference.
+        Where no option is FP32, the precision was asked for, and only speed is judged.
+        """
+        in_fp32 = [option for option in options if option.precision == "fp32"]
+        exact = min(in_fp32, key=lambda option: option.device != "cpu", default=None)
+        expected, exact_seconds = self._run(exact, self._photos) if exact else ([], math.inf)
+        winner, best = None, math.inf
+        for option in options:
+            seconds = exact_seconds if option == exact else self._seconds(option, expected)
+            if seconds < _CLEAR_WIN * best:
+                winner, best = option, seconds
+        if winner is None:
+            raise UnavailableError(f"none of {', '.join(map(str, options))} works; see tpcnet info")
+        return winner
+
+    def _seconds(self, option: Choice, expected: list[Image]) -> float:
+        """Infinite for an option that fails, or misses its gate."""
+        judged = bool(expected) and option.precision != "fp32"
+        try:
+            results, seconds = self._run(option, self._photos + self._extremes * judged)
+        except (RuntimeError, ImageError) as error:  # such as a GPU that another program fills
+            log.warning("passing over %s, which failed: %s", option, error)
+            return math.inf
+        if judged and (miss := _first_miss(results, expected, option.precision)):
+            log.info("%s is outside the %s: %s", option, describe_gate(option.precision), miss)
+            return math.inf
+        return seconds
+
+    def _run(self, option: Choice, frames: list[Image]) -> tuple[list[Image], float]:
+        runner, results, seconds = self._load(option), [], []
+        for frame in frames:
+            started = time.perf_counter()
+            results.append(run_on_images(runner, frame, self._takes_bytes))
+            seconds.append(time.perf_counter() - started)
+        return results, min(seconds)
+
+
+def _first_miss(results: list[Image], expected: list[Image], precision: str) -> Parity | None:
+    """Results beyond the expected ones need only be finite."""
+    wanted = expected + results[len(expected) :]
+    parities = (measure(found, to_unit(each)) for found, each in zip(results, wanted, strict=True))
+    return next((parity for parity in parities if not parity.passes(precision)), None)
