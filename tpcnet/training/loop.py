@@ -1,0 +1,219 @@
+"""The training loop: it fits its schedule to a budget, and resumes wherever it was stopped."""
+
+import logging
+import math
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import ExitStack
+from dataclasses import asdict
+from statistics import fmean, median
+from typing import Any
+
+import filelock
+
+from tpcnet.config import SIDE_MULTIPLE, ModelConfig
+from tpcnet.errors import TPCNetError
+from tpcnet.files import check_output, sha256
+from tpcnet.hardware import cpu_has_bf16
+from tpcnet.media.pairs import Pair, find_pairs
+from tpcnet.model import save_checkpoint
+from tpcnet.training.balance import balanced
+from tpcnet.training.chance import Chance
+from tpcnet.training.cluster import Cluster, join_cluster
+from tpcnet.training.job import Job
+from tpcnet.training.learner import Learner, fresh_model
+from tpcnet.training.recipe import Recipe
+from tpcnet.training.scenes import hold_out
+from tpcnet.training.state import Progress, State, load_state, save_state
+from tpcnet.training.store import PairStore
+from tpcnet.training.validation import plot_curves, validate
+from tpcnet.training.variety import vary
+
+log = logging.getLogger(__name__)
+
+_LENGTH_SETTINGS = ("minutes", "steps", "epochs")  # these alone may change when a run resumes
+_MAX_OVERFLOWS_IN_A_ROW = 20
+_LOSS_WINDOW = 20
+
+
+def train(job: Job, on_step: Callable[[Progress], None] = lambda _: None) -> Progress | None:
+    """Run `job`, or what is left of it. Only the leading process reports and returns progress."""
+    started = time.monotonic()
+    if job.recipe.crop % SIDE_MULTIPLE or job.recipe.crop < 2 * SIDE_MULTIPLE:
+        raise TPCNetError(f"the crop must be a multiple of 8, from 16 up, not {job.recipe.crop}")
+    for name in ("last", "best"):
+        check_output(job.weights_path(name), [job.init] if job.init else [])
+        if job.weights_path(name).exists() and not job.state_path.exists():
+            raise TPCNetError(f"{job.output} already holds weights; choose another folder with -o")
+    sets = [find_pairs(root, "train") for root in job.data]
+    with join_cluster(job.device) as cluster, ExitStack() as stack:
+        if cluster.leads:
+            job.output.mkdir(parents=True, exist_ok=True)
+            try:
+                stack.enter_context(filelock.FileLock(job.output / ".lock", timeout=0))
+            except filelock.Timeout as error:
+                raise TPCNetError(f"another run is writing to {job.output}; stop it") from error
+        progress = _Run(job, sets, cluster).until_done(started, on_step)
+        return progress if cluster.leads else None
+
+
+class _Run:
+    def __init__(self, job: Job, sets: list[list[Pair]], cluster: Cluster) -> None:
+        self.job, self.cluster, self.recipe = job, cluster, job.recipe
+        self.origin = {
+            "data": [_fingerprint(pairs) for pairs in sets],
+            "first weights": job.init and sha256(job.init.read_bytes()),
+            "number of processes": cluster.size,
+        }
+        model = job.init_model or fresh_model(job.config, self.recipe.seed)
+        saved = cluster.agree(self._saved_state() if cluster.leads else None)
+        if saved:
+            self._check_same_run(saved, model.config)
+
+        cuts = [hold_out(pairs, self.recipe.validation_share) for pairs in sets]
+        self.held_out = {
+            f"{index + 1}: {root.resolve().name}": held
+            for index, (root, (_, held)) in enumerate(zip(job.data, cuts, strict=True))
+            if held
+        }
+        self.store = PairStore([kept for kept, _ in cuts], cluster.device, self.recipe.max_side)
+        self.steps_per_epoch = math.ceil(len(self.store) / (self.recipe.batch * cluster.size))
+
+        fast_bf16 = cluster.device.type == "cuda" or cpu_has_bf16()
+        bf16 = job.precision == "bf16" or (job.precision == "auto" and fast_bf16)
+        self.learner = Learner(model, self.recipe, cluster.device, bf16=bf16, compiled=job.compiled)
+        self.progress = saved.progress if saved else Progress()
+        if saved:
+            self.learner.restore(saved.groups)
+        if saved is None or _length(saved.recipe) != _length(self.recipe):
+            by_epochs = self.recipe.epochs * self.steps_per_epoch
+            self.progress.total_steps = max(self.progress.step, self.recipe.steps or by_epochs)
+        if cluster.leads:
+            log.info(
+                "training on %d pairs, with %d held out, on %s in %s, from step %d",
+                len(self.store),
+                sum(map(len, self.held_out.values())),
+                cluster.device,
+                "BF16" if bf16 else "FP32",
+                self.progress.step,
+            )
+
+    def until_done(self, started: float, on_step: Callable[[Progress], None]) -> Progress:
+        job, progress = self.job, self.progress
+        deadline = started + 60 * (job.pause_after_minutes or math.inf)
+        durations: deque[float] = deque(maxlen=50)
+        losses: deque[float] = deque(maxlen=_LOSS_WINDOW)
+        last_saved = last_step = time.monotonic()
+        overflows, paused = 0, False
+        while not (progress.finished or paused):
+            loss = self._step()
+            overflows = overflows + 1 if math.isnan(loss) else 0
+            if overflows == _MAX_OVERFLOWS_IN_A_ROW:
+                raise TPCNetError(
+                    f"training diverged at step {progress.step}; start again in another folder "
+                    "with a lower --learning-rate"
+                )
+            if not overflows:
+                losses.append(loss)
+
+            now = time.monotonic()
+            durations.append(now - last_step)
+            progress.seconds += now - last_step
+            last_step = now
+            plan = self._planned_steps(durations), now > deadline
+            progress.total_steps, paused = self.cluster.agree(plan)
+            if not self.cluster.leads:
+                continue
+            if losses and (progress.step % _LOSS_WINDOW == 0 or progress.finished):
+                progress.losses.append((progress.step, fmean(losses)))
+            on_step(progress)
+            validated = self._validate_if_due()
+            if (
+                validated
+                or paused
+                or progress.finished
+                or now - last_saved > job.checkpoint_seconds
+            ):
+                self._save()
+                last_saved = now
+        if self.cluster.leads:
+            self._publish()
+        return progress
+
+    def _step(self) -> float:
+        recipe, progress, cluster = self.recipe, self.progress, self.cluster
+        chance = Chance(recipe.batch, cluster.device, recipe.seed, progress.step, cluster.rank)
+        dark, lit = self.store.crops(chance, recipe.crop, recipe.vary_scale)
+        if recipe.vary_scenes:
+            dark, lit = vary(dark, lit, chance)
+        rate = recipe.rate_at(progress.step, progress.total_steps, self.steps_per_epoch)
+        progress.step += 1
+        return self.learner.step(dark, lit, progress.step, rate)
+
+    def _planned_steps(self, durations: deque[float]) -> int:
+        """With a time budget, as many as fit. The median ignores compiling and validating."""
+        progress = self.progress
+        if self.recipe.minutes is None:
+            return progress.total_steps
+        remaining = 60 * self.recipe.minutes - progress.seconds
+        if remaining > 0 and len(durations) < 5:
+            return max(progress.total_steps, progress.step + 1)
+        return progress.step + max(0, int(remaining / median(durations)))
+
+    def _validate_if_due(self) -> bool:
+        job, progress = self.job, self.progress
+        previous = progress.validations[-1]["step"] if progress.validations else 0
+        due = (progress.step - previous) * job.validations >= progress.total_steps
+        if not (self.held_out and (due or progress.finished)):
+            return False
+        average = self.learner.average.eval()
+        scores = validate(average, self.held_out, self.recipe.max_side, job.output / "samples.jpg")
+        report = ", ".join(f"{label} {score:.2f} dB" for label, score in scores.items())
+        log.info("step %d, held out: %s", progress.step, report)
+        progress.validations.append({"step": progress.step} | scores)
+        return True
+
+    def _save(self) -> None:
+        config, tensors = self.learner.model.config, self.learner.tensors()
+        save_state(
+            State(config, self.recipe, self.origin, self.progress, tensors), self.job.state_path
+        )
+        self._publish()
+
+    def _publish(self) -> None:
+        """What follows from the state alone, so that resuming repairs a kill in between."""
+        job, progress = self.job, self.progress
+        weights = balanced(self.learner.average)
+        save_checkpoint(weights, job.weights_path("last"))
+        if progress.validations:
+            best = max(progress.validations, key=lambda row: sum(row[n] for n in self.held_out))
+            if best["step"] == progress.step:
+                save_checkpoint(weights, job.weights_path("best"))
+        if progress.losses:
+            plot_curves(progress, job.output / "curves.png")
+
+    def _saved_state(self) -> State | None:
+        return load_state(self.job.state_path) if self.job.state_path.exists() else None
+
+    def _check_same_run(self, saved: State, config: ModelConfig) -> None:
+        before = asdict(saved.recipe) | asdict(saved.config) | saved.origin
+        now = asdict(self.recipe) | asdict(config) | self.origin
+        changed = [
+            name for name in now if name not in _LENGTH_SETTINGS and now[name] != before[name]
+        ]
+        if changed:
+            raise TPCNetError(
+                f"{self.job.output} holds a run that differs in {', '.join(changed)}; "
+                "repeat its command to resume it, or choose another folder with -o"
+            )
+
+
+def _length(recipe: Recipe) -> list[Any]:
+    return [getattr(recipe, name) for name in _LENGTH_SETTINGS]
+
+
+def _fingerprint(pairs: list[Pair]) -> str:
+    """Names and lengths, not places: a run may move to another machine."""
+    files = [(path.name, path.stat().st_size) for pair in pairs for path in (pair.dark, pair.lit)]
+    return sha256(ascii(files).encode())
