@@ -1,0 +1,1 @@
+"""Timing our paths against the stock ones, in one run."""

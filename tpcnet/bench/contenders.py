@@ -1,0 +1,98 @@
+"""The ways to run the network that a benchmark compares."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from tpcnet.backends import Choice, backend_named
+from tpcnet.deploy.cache import traced
+from tpcnet.enhancer import Enhancer
+from tpcnet.errors import UnavailableError
+from tpcnet.pixels import Image, Runner, from_unit, run_on_images
+from tpcnet.selection import PLACES
+from tpcnet.sources import ModelSource
+
+Form = Literal["reference", "reference, compiled", "plain export", "tpcnet"]
+
+
+@dataclass(frozen=True)
+class Contender:
+    form: Form
+    choice: Choice
+
+    @property
+    def is_stock(self) -> bool:
+        return self.form != "tpcnet"
+
+
+@dataclass(frozen=True)
+class Setup:
+    checkpoint: ModelSource
+    graph: Path | None = None  # an export of that checkpoint, for the ONNX runtimes
+    threads: int | None = None
+
+
+def usable(
+    backends: list[str], compiled: bool, on_unusable: Callable[[str], None]
+) -> Iterator[Contender]:
+    """Every usable backend at every precision. A backend that was named must be usable."""
+    reasons, found = {}, set()
+    for name, device in PLACES:
+        if backends and name not in backends:
+            continue
+        try:
+            precisions = backend_named(name).precisions(device)
+        except UnavailableError as error:
+            reasons[name] = f"{name} on {device} is not usable: {error}"
+            on_unusable(reasons[name])
+            continue
+        found.add(name)
+        forms: list[Form] = ["reference"] if name == "torch" else ["plain export"]
+        forms += ["reference, compiled", "tpcnet"] if compiled and name == "torch" else ["tpcnet"]
+        for form in forms:
+            yield from (Contender(form, Choice(name, device, each)) for each in precisions)
+    for name in set(backends) - found:
+        raise UnavailableError(reasons[name])
+
+
+def prepare(contender: Contender, setup: Setup) -> tuple[Callable[[Image], Image], Runner]:
+    """The whole call from array to array, as a user makes it, and the runner inside it."""
+    choice, source = contender.choice, setup.checkpoint
+    if not contender.is_stock:
+        graph = setup.graph if choice.backend != "torch" else None
+        unrecorded = {"colour_space": source.colour_space, "output_gain": source.output_gain}
+        enhancer = Enhancer(
+            graph or source.path,
+            choice.backend,
+            choice.precision,
+            setup.threads,
+            device=choice.device,
+            **{} if graph else unrecorded,  # type: ignore[arg-type]
+        )
+        return enhancer, enhancer.runner
+    if contender.form == "plain export":
+        plain = traced(source, plain=True)
+        runner = backend_named(choice.backend).load(source, plain, choice, setup.threads)
+    else:
+        runner = _stock_torch(contender, setup)
+    return lambda image: from_unit(run_on_images(runner, image[None]), image.dtype)[0], runner
+
+
+def _stock_torch(contender: Contender, setup: Setup) -> Runner:
+    """As a capable user would run the reference: autocast, channels-last, Inductor's best."""
+    import torch
+
+    from tpcnet.backends.torch_runners import DTYPES, runner_for
+    from tpcnet.model import load_checkpoint
+
+    choice, source = contender.choice, setup.checkpoint
+    network = load_checkpoint(source.path, source.colour_space, source.output_gain)
+    network.requires_grad_(False)
+    if choice.precision != "fp32":
+        autocast = torch.autocast(choice.device, DTYPES[choice.precision], cache_enabled=False)
+        network.forward = autocast(network.forward)  # type: ignore[method-assign]
+    if contender.form == "reference, compiled":
+        tuning = {"max_autotune": True} if choice.device == "cuda" else {"freezing": True}
+        network.compile(dynamic=False, options=tuning)
+    return runner_for(network, choice.device, setup.threads)

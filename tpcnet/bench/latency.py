@@ -1,0 +1,98 @@
+"""Timing all contenders at one size: same input, warm-up first, turns interleaved."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tpcnet.backends import backend_named
+from tpcnet.bench.contenders import Contender, Setup
+from tpcnet.bench.worker import Worker, WorkerError
+from tpcnet.deploy.parity import Parity, measure
+from tpcnet.hardware import free_memory
+from tpcnet.pixels import Image
+
+log = logging.getLogger(__name__)
+
+_PROCESS_BYTES = 600_000_000
+_SETTLE_SECONDS = 0.03  # a runtime's threads spin for a while after a call
+_MIN_RUNS, _MAX_RUNS = 3, 100
+
+
+@dataclass
+class Timing:
+    contender: Contender
+    parity: Parity
+    seconds: list[float] = field(default_factory=list)
+    kernel_seconds: list[float] = field(default_factory=list)
+    peak_bytes: int = 0
+
+    @property
+    def median(self) -> float:
+        return float(np.median(self.seconds))
+
+    @property
+    def within_gate(self) -> bool:
+        return self.parity.passes(self.contender.choice.precision)
+
+
+def time_all(
+    contenders: list[Contender], setup: Setup, image: Image, expected: Image, seconds_each: float
+) -> list[Timing]:
+    timings = []
+    for group in _groups_that_fit(contenders, image.shape[0] * image.shape[1]):
+        with ExitStack() as stack:
+            running = []
+            for contender in group:
+                worker = stack.enter_context(closing(Worker(contender, setup, image)))
+                try:
+                    running.append(
+                        (worker, Timing(contender, measure(worker.warm_up()[None], expected)))
+                    )
+                except WorkerError as error:
+                    log.warning("left out %s on %s: %s", contender.form, contender.choice, error)
+            _take_turns(running, seconds_each)
+            timings += [timing for _, timing in running]
+    return sorted(timings, key=lambda timing: timing.median)
+
+
+def best_stock(timings: list[Timing], device: str) -> Timing | None:
+    stock = [
+        timing
+        for timing in timings
+        if timing.contender.is_stock
+        and timing.within_gate
+        and timing.contender.choice.device == device
+    ]
+    return min(stock, key=lambda timing: timing.median, default=None)
+
+
+def _take_turns(running: list[tuple[Worker, Timing]], seconds_each: float) -> None:
+    for turn in range(_MAX_RUNS):
+        for worker, timing in running:
+            if turn < _MIN_RUNS or sum(timing.seconds) + turn * _SETTLE_SECONDS < seconds_each:
+                time.sleep(_SETTLE_SECONDS)
+                whole, kernels = worker.time_once()
+                timing.seconds.append(whole)
+                timing.kernel_seconds += [] if kernels is None else [kernels]
+    for worker, timing in running:
+        timing.peak_bytes = worker.peak_memory()
+
+
+def _groups_that_fit(contenders: list[Contender], pixels: int) -> Iterator[list[Contender]]:
+    """One group, unless the contenders together would not fit in memory."""
+    group: list[Contender] = []
+    room = budget = 0.8 * free_memory()
+    for contender in contenders:
+        choice = contender.choice
+        rate = backend_named(choice.backend).BYTES_PER_PIXEL[choice.precision]
+        needed = _PROCESS_BYTES + (rate * pixels if choice.device == "cpu" else 0)
+        if group and needed > room:
+            yield group
+            group, room = [], budget
+        group.append(contender)
+        room -= needed
+    yield group

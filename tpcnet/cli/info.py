@@ -1,0 +1,75 @@
+"""Show what is usable on this machine, and why the rest is not; or describe a model."""
+
+import argparse
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from tpcnet import hardware
+from tpcnet.backends import backend_named
+from tpcnet.cli.console import print_table
+from tpcnet.deploy.engine import import_library, sidecar_path
+from tpcnet.deploy.graph import load_graph
+from tpcnet.enhancer import Enhancer
+from tpcnet.errors import ModelError, UnavailableError, require_torch
+from tpcnet.files import cache_dir, sha256
+from tpcnet.selection import PLACES, version_of
+from tpcnet.sources import locate, read_checkpoint_config
+from tpcnet.version import __version__
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", nargs="?", type=Path, metavar="MODEL")
+
+
+def run(options: argparse.Namespace) -> None:
+    if options.model:
+        print(json.dumps(_describe(options.model), indent=2))
+        return
+    rows = [
+        ["tpcnet", __version__],
+        ["CPU", f"{hardware.cpu_name()}, {hardware.usable_cores()} cores"],
+        ["GPU", hardware.gpu_problem() or hardware.gpu_name()],
+        ["cache", str(cache_dir())],
+    ]
+    for name, device in PLACES:
+        try:
+            state = f"{', '.join(backend_named(name).precisions(device))} ({version_of(name)})"
+        except UnavailableError as error:
+            state = f"not usable: {error}"
+        rows.append([f"{name} on {device}", state])
+    try:
+        trt = import_library()
+        rows.append(["building engines", f"{trt.__name__} {trt.__version__}"])
+    except UnavailableError as error:
+        rows.append(["building engines", " ".join(str(error).split())])
+    print_table(rows, text_columns=2)
+    print(f"auto takes {Enhancer().choice}")
+
+
+def _describe(path: Path) -> dict[str, Any]:
+    source = locate(path)
+    if source.kind == "onnx":
+        graph = load_graph(path)
+        return asdict(graph.info) | {"nodes": len(graph.proto.graph.node)}
+    if source.kind == "safetensors":
+        return asdict(read_checkpoint_config(path))
+    if source.kind == "pth":
+        require_torch("reading a .pth file")
+        from tpcnet.model import load_checkpoint
+
+        assumed = "the file records no gain, and no colour space but HVI"
+        return asdict(load_checkpoint(path).config) | {"note": assumed}
+    try:
+        description: dict[str, Any] = json.loads(sidecar_path(path).read_bytes())
+        intact = description["plan_sha256"] == sha256(path.read_bytes())
+    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
+        raise ModelError(
+            f"{sidecar_path(path)} is missing or damaged; build the engine again"
+        ) from error
+    if not intact:
+        raise ModelError(
+            f"{path} is truncated, or is not the engine in its sidecar; build it again"
+        )
+    return description

@@ -1,0 +1,85 @@
+"""Arguments that several verbs share."""
+
+import argparse
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TypeVar
+
+from tpcnet.backends import BACKENDS, DEVICES, PRECISIONS
+from tpcnet.config import COLOUR_SPACES
+from tpcnet.enhancer import Enhancer
+from tpcnet.media.photo import MAX_PIXELS
+
+Number = TypeVar("Number", int, float)
+
+# Where `export` writes, and so where `build` and `bench` look.
+EXPORTED_GRAPH = Path("engines/tpcnet.onnx")
+
+_NAMED_SIZES = {"720p": (720, 1280), "1080p": (1080, 1920), "4k": (2160, 3840)}
+
+
+def size(text: str) -> tuple[int, int]:
+    if text.lower() in _NAMED_SIZES:
+        return _NAMED_SIZES[text.lower()]
+    match = re.fullmatch(r"\s*(\d{1,9})\s*[x\N{MULTIPLICATION SIGN}]\s*(\d{1,9})\s*", text.lower())
+    if not match or not 0 < int(match[1]) * int(match[2]) <= MAX_PIXELS:
+        raise argparse.ArgumentTypeError(
+            f"{text!r} is not a size; give HEIGHTxWIDTH, such as 400x600, or 720p, 1080p or 4k"
+        )
+    return int(match[1]), int(match[2])
+
+
+def number(kind: type[Number], zero: bool = False) -> Callable[[str], Number]:
+    """A finite number above zero, or from zero up."""
+
+    def parse(text: str) -> Number:
+        value = kind(text)
+        if not (0 <= value < math.inf and (zero or value)):
+            raise argparse.ArgumentTypeError(f"must be {'0 or more' if zero else 'above 0'}")
+        return value
+
+    parse.__name__ = kind.__name__  # argparse names it in its own message
+    return parse
+
+
+def add_checkpoint_options(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("what the authors' .pth files do not record")
+    group.add_argument(
+        "--colour-space", "--color-space", choices=COLOUR_SPACES, help="default: ycbcr"
+    )
+    group.add_argument(
+        "--output-gain", type=number(float), help="0.8 for their LOL-v2-Real weights"
+    )
+
+
+def add_runtime_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--backend", choices=("auto", *BACKENDS), default="auto")
+    parser.add_argument("--precision", choices=("auto", *PRECISIONS), default="auto")
+    parser.add_argument("--device", choices=("auto", *DEVICES), default="auto")
+    parser.add_argument("--threads", type=number(int), help="default: one for each core")
+    add_checkpoint_options(parser)
+
+
+def add_enhancer_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--model", type=Path, help="a checkpoint or .onnx; default: the shipped one"
+    )
+    parser.add_argument(
+        "--strength", type=float, default=1.0, help="0 (unchanged) to 3; default: 1"
+    )
+    add_runtime_options(parser)
+
+
+def make_enhancer(options: argparse.Namespace) -> Enhancer:
+    return Enhancer(
+        options.model,
+        options.backend,
+        options.precision,
+        options.threads,
+        device=options.device,
+        strength=getattr(options, "strength", 1.0),
+        colour_space=options.colour_space,
+        output_gain=options.output_gain,
+    )
