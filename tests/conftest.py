@@ -1,0 +1,107 @@
+import os
+import runpy
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+import tpcnet  # noqa: F401 (turns telemetry off before any test imports a runtime)
+from tpcnet.cli import main
+from tpcnet.config import ModelConfig
+from tpcnet.deploy.graph import load_graph
+from tpcnet.hardware import gpu_problem
+from tpcnet.model import TPCNet, load_checkpoint, save_checkpoint
+from tpcnet.sources import DEFAULT_GRAPH
+
+ROOT = Path(__file__).parents[1]
+
+settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (gpu_problem() or not torch.cuda.is_available()):
+        pytest.skip("needs an NVIDIA GPU and a CUDA build of PyTorch")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cache(tmp_path_factory):
+    """One for all tests, so that they share their traces, and never the user's own."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TPCNET_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
+        yield folder
+
+
+@pytest.fixture(scope="session")
+def root():
+    return ROOT
+
+
+@pytest.fixture(scope="session")
+def shared():
+    folder = ROOT.parent / "shared"
+    if not (folder / "parity").is_dir():
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop("needs the parity material and data sets in ../shared")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def authors_weights(shared):
+    """Recomputable weights in the authors' layout, by colour space."""
+    make = runpy.run_path(str(shared / "parity/formula_weights.py"))["formula_weights"]
+    return lambda space: {key: torch.tensor(value) for key, value in make(space).items()}
+
+
+@pytest.fixture(scope="session")
+def reference():
+    return load_checkpoint()
+
+
+@pytest.fixture(scope="session")
+def graph():
+    return load_graph(DEFAULT_GRAPH)
+
+
+@pytest.fixture(scope="session")
+def checkpoint_in(tmp_path_factory):
+    """A checkpoint of seeded random weights in any colour space."""
+    folder = tmp_path_factory.mktemp("weights")
+
+    def make(space):
+        if not (path := folder / f"{space}.safetensors").exists():
+            torch.manual_seed(0)
+            save_checkpoint(TPCNet(ModelConfig(space)), path)
+        return path
+
+    return make
+
+
+@pytest.fixture
+def tiny_config():
+    small = ModelConfig(widths=(8, 8, 16, 16), heads=(1, 2, 2, 4))
+    return lambda **changes: replace(small, **changes)
+
+
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch, tmp_path):
+    """Runs `tpcnet` in an empty folder. A traceback would be an exception, and fail the test."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        try:
+            status = main(list(map(str, arguments)))
+        except SystemExit as stop:
+            status = stop.code
+        return Result(status, *capsys.readouterr())
+
+    return run
