@@ -92,8 +92,8 @@ def test_bad_settings_are_refused(settings):
         Enhancer(**settings)
 
 
-def test_an_image_too_large_for_memory_is_refused_at_once(enhancer):
-    with pytest.raises(ImageError, match=r"GB is free; scale the image down"):
+def test_an_image_over_the_limit_is_refused_at_once(enhancer):
+    with pytest.raises(ImageError, match=r"over the limit of 250 megapixels"):
         enhancer(np.broadcast_to(np.uint8(0), (200_000, 200_000, 3)))
 
 

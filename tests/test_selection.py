@@ -27,7 +27,7 @@ def test_the_trial_runs_once_and_the_choice_is_said(monkeypatch, caplog):
 
 def test_auto_passes_over_a_precision_that_misses_its_gate(monkeypatch, fresh_cache, caplog):
     monkeypatch.setitem(parity.MIN_PSNR, "bf16", 200)
-    monkeypatch.setattr(openvino, "precisions", lambda _: ("bf16", "fp32"))
+    monkeypatch.setattr(openvino, "precisions", lambda _: ("int8", "bf16", "fp32"))
     with caplog.at_level("INFO", "tpcnet"):
         assert Enhancer(backend="openvino").choice.precision == "fp32"
     assert "outside the BF16 gate" in caplog.text

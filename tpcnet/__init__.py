@@ -1,12 +1,20 @@
 """Turn dark photos into well-lit ones, fast."""
 
 from tpcnet.enhancer import Enhancer
-from tpcnet.errors import ImageError, ModelError, ParityError, TPCNetError, UnavailableError
+from tpcnet.errors import (
+    GpuError,
+    ImageError,
+    ModelError,
+    ParityError,
+    TPCNetError,
+    UnavailableError,
+)
 from tpcnet.privacy import disable_onnxruntime_telemetry
 from tpcnet.version import __version__
 
 __all__ = [
     "Enhancer",
+    "GpuError",
     "ImageError",
     "ModelError",
     "ParityError",

@@ -24,6 +24,18 @@ class ParityError(TPCNetError):
     """An artefact is outside its parity gate."""
 
 
+class GpuError(TPCNetError):
+    """CUDA or TensorRT failed."""
+
+
+class GpuMemoryError(GpuError):
+    def __init__(self, *_: object) -> None:
+        super().__init__(
+            "the GPU has too little free memory; stop other programs on it, lower --max-memory "
+            "so that the image goes in tiles, or use --device cpu"
+        )
+
+
 def install_hint(extra: str) -> str:
     # A bare `pip install tpcnet[...]` could fetch a stranger's package of that name.
     return f'install it with: pip install ".[{extra}]" (in a clone of tpcnet)'

@@ -1,10 +1,13 @@
 """Writing files safely, and where cached ones live."""
 
 import hashlib
+import json
+import math
 import os
 import secrets
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import platformdirs
 
@@ -25,6 +28,15 @@ def write_atomically(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_json(path: Path, content: Any) -> None:
+    write_atomically(path, json.dumps(content, indent=2, allow_nan=False).encode() + b"\n")
+
+
+def json_number(value: float) -> float | None:
+    """JSON has no infinity, which is the PSNR of identical images."""
+    return value if math.isfinite(value) else None
 
 
 def check_output(output: Path, inputs: Iterable[Path] = ()) -> None:

@@ -77,6 +77,7 @@ def gpu_name() -> str:
     if gpu_problem():
         return "none"
     device, name = ctypes.c_int(), ctypes.create_string_buffer(256)
-    _driver().cuDeviceGet(ctypes.byref(device), 0)
+    if _driver().cuCtxGetDevice(ctypes.byref(device)):  # the program has not chosen one
+        _driver().cuDeviceGet(ctypes.byref(device), 0)
     _driver().cuDeviceGetName(name, len(name), device)
     return name.value.decode()

@@ -14,6 +14,26 @@ Image = NDArray[Any]
 Runner = Callable[[Image], Image]  # a batch as the network takes it, to a new array of that shape
 
 
+def check_shape(shape: tuple[int, ...], batches: bool = True) -> None:
+    if len(shape) not in (3, 3 + batches) or shape[-1] != 3 or 0 in shape:
+        raise ImageError(f"expected RGB shaped (height, width, 3), not an array of {shape}")
+
+
+def check_image(image: Image, batches: bool = True) -> None:
+    if not isinstance(image, np.ndarray):
+        raise ImageError(f"expected a NumPy array, not {type(image).__name__}; use numpy.asarray")
+    check_shape(image.shape, batches)
+    if image.dtype.kind == "f":
+        low, high = image.min(), image.max()
+        if not 0 <= low <= high <= 1:
+            raise ImageError(
+                f"float pixels must lie in [0, 1], and these run from {low:g} to {high:g}; "
+                "scale or clip them, or pass uint8"
+            )
+    elif image.dtype.kind != "u" or image.dtype.itemsize > 2:
+        raise ImageError(f"expected uint8, uint16 or float pixels, not {image.dtype}; convert them")
+
+
 def to_unit(image: Image) -> NDArray[np.float32]:
     """The range comes from the type, never from the values."""
     if image.dtype.kind == "f":
@@ -55,6 +75,22 @@ def run_on_images(runner: Runner, images: Image, takes_bytes: bool = False) -> I
     """N×H×W×3 through a runner and back: unclipped floats, or the bytes that the graph gives."""
     output = runner(as_input(images, takes_bytes))
     return output if takes_bytes else from_network(output, *images.shape[1:3])
+
+
+def digest(image: Image, size: tuple[int, int], strip: int) -> Image:
+    """At most `size` of an H×W×3 image: patches from all over it, each where it belongs.
+
+    Unlike a smaller copy it keeps the noise and the detail, and so the network's statistics.
+    """
+
+    def lines(side: int, wanted: int) -> Image:
+        if side <= wanted:
+            return np.arange(side)
+        parts = np.array_split(np.arange(wanted), max(1, wanted // strip))
+        gaps = (side - wanted) * (np.arange(len(parts)) + 0.5) / len(parts)
+        return np.concatenate([part + int(gap) for part, gap in zip(parts, gaps, strict=True)])
+
+    return image[np.ix_(*map(lines, image.shape[:2], size))]
 
 
 def psnr(first: Image, second: Image) -> float:

@@ -11,7 +11,7 @@ from tpcnet import hardware
 from tpcnet.backends import BACKENDS, DEVICES, PRECISIONS, Choice, backend_named
 from tpcnet.deploy.graph import GraphInfo
 from tpcnet.errors import TPCNetError, UnavailableError
-from tpcnet.files import cache_dir, sha256, write_atomically
+from tpcnet.files import cache_dir, sha256, write_json
 from tpcnet.pixels import Runner
 from tpcnet.sources import ModelSource
 from tpcnet.trial import Trial
@@ -32,7 +32,7 @@ PLACES = (
 def candidates(
     source: ModelSource, info: GraphInfo | None, backend: str, device: str, precision: str
 ) -> list[Choice]:
-    """What fits the request and runs here, likely fastest first. `info` is an ONNX file's."""
+    """What fits the request and runs here, likely fastest first. `info` is a graph's own."""
     for kind, value, known in (
         ("backend", backend, BACKENDS),
         ("device", device, DEVICES),
@@ -50,8 +50,10 @@ def candidates(
         except UnavailableError as error:
             reasons.append(str(error))
             continue
-        if info and info.precision != "fp32":
-            offered = (info.precision,)  # it is built into the graph
+        if info and (info.precision != "fp32" or source.kind == "engine"):
+            offered = (info.precision,)  # it is built in
+        elif precision == "auto":
+            offered = tuple(each for each in offered if each != "int8")  # only when asked for
         found += [Choice(name, place, each) for each in offered if precision in ("auto", each)]
         reasons.append(f"{name} on {place} offers {' and '.join(offered)} for this model")
     if not found:
@@ -98,12 +100,13 @@ def fastest_within_gate(
     log.info("finding the fastest backend for this machine (a few seconds, once)")
     winner = Trial(info, load).winner(options)
     with contextlib.suppress(OSError):  # a read-only cache costs time, nothing more
-        write_atomically(path, json.dumps(asdict(winner)).encode())
+        write_json(path, asdict(winner))
     return winner
 
 
 def version_of(backend: str) -> str:
-    try:
-        return importlib.metadata.version(backend_named(backend).DISTRIBUTION)
-    except importlib.metadata.PackageNotFoundError:  # such as onnxruntime-gpu
-        return "unknown"
+    versions = []
+    for name in backend_named(backend).DISTRIBUTIONS:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions.append(importlib.metadata.version(name))
+    return ", ".join(versions) or "unknown"

@@ -13,6 +13,7 @@ from tpcnet.files import StrPath, sha256
 ASSETS = Path(__file__).parent / "assets"
 DEFAULT_CHECKPOINT = ASSETS / "default.safetensors"
 DEFAULT_GRAPH = ASSETS / "default.onnx"  # the same weights, exported: runs without PyTorch
+DEFAULT_RANGES = ASSETS / "default-int8.json"
 SAMPLE_PHOTO = ASSETS / "sample.jpg"
 
 CHECKPOINT_FORMAT = 1

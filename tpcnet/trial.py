@@ -9,7 +9,7 @@ from tpcnet.backends import Choice
 from tpcnet.deploy.graph import GraphInfo
 from tpcnet.deploy.parity import Parity, describe_gate, measure
 from tpcnet.deploy.probes import dark_photo, extreme_frames
-from tpcnet.errors import ImageError, UnavailableError
+from tpcnet.errors import GpuError, ImageError, ModelError, UnavailableError
 from tpcnet.pixels import Image, Runner, run_on_images, to_unit
 
 log = logging.getLogger(__name__)
@@ -37,6 +37,8 @@ class Trial:
         expected, exact_seconds = self._run(exact, self._photos) if exact else ([], math.inf)
         winner, best = None, math.inf
         for option in options:
+            if winner and winner.backend == option.backend == "tensorrt":
+                continue  # FP32 would not be faster, and its engine takes minutes to build
             seconds = exact_seconds if option == exact else self._seconds(option, expected)
             if seconds < _CLEAR_WIN * best:
                 winner, best = option, seconds
@@ -49,7 +51,12 @@ class Trial:
         judged = bool(expected) and option.precision != "fp32"
         try:
             results, seconds = self._run(option, self._photos + self._extremes * judged)
-        except (RuntimeError, ImageError) as error:  # such as a GPU that another program fills
+        except (
+            RuntimeError,
+            GpuError,
+            ImageError,
+            ModelError,
+        ) as error:  # such as a GPU that another program fills
             log.warning("passing over %s, which failed: %s", option, error)
             return math.inf
         if judged and (miss := _first_miss(results, expected, option.precision)):

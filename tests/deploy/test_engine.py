@@ -63,7 +63,7 @@ def test_profiles(graph):
     assert make_profile(graph.info, largest=(100, 4000)).usual == (100, 1280)
     assert make_profile(graph.info, usual=(2160, 3840)).largest == (2160, 3840)
     assert make_profile(graph.info, size=(498, 613)).shapes(False) == 3 * [(1, 3, 504, 616)]
-    with pytest.raises(TPCNetError, match="500x500 is outside the profile from 8x8 to 256x256"):
+    with pytest.raises(TPCNetError, match="500x500 is outside the profile from 1x1 to 256x256"):
         make_profile(graph.info, usual=(500, 500), largest=(256, 256))
     with pytest.raises(TPCNetError, match="fixed at one image of 64x64"):
         make_profile(graph.changed(graph.proto, size=(64, 64)).info, size=(128, 128))

@@ -62,7 +62,7 @@ def test_data_that_does_not_fit_is_refused_with_the_remedy(negatives, monkeypatc
 
 def test_variety_keeps_real_pairs_and_adds_well_lit_ones_and_lamps():
     lit = torch.from_numpy(to_network(dark_photo((32, 32), 6)[None])).expand(400, -1, -1, -1)
-    dark, target = vary(lit / 10, lit, Chance(400, CPU, 0))
+    dark, target = vary(lit / 10, lit, Chance(400, CPU, 0), 0.4)
     assert 0 <= min(dark.min(), target.min()) <= max(dark.max(), target.max()) <= 1
 
     def share(condition):

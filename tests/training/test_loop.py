@@ -79,6 +79,15 @@ def test_killed_and_resumed_it_gives_the_same_weights(cli, small_run):
     assert digest("killed") == digest("straight")
 
 
+def test_a_run_resumes_after_its_data_folder_was_renamed(cli, small_run, data):
+    assert cli(*small_run, "--steps", 2, "-o", "run").status == 0
+    moved = data.rename(data.with_name("moved"))
+    arguments = [moved if str(each) in (str(data), data.name) else each for each in small_run]
+    result = cli(*arguments, "--steps", 4, "-o", "run")
+    assert result.status == 0, result.err
+    assert "from step 2" in result.err
+
+
 def test_two_processes_under_torchrun_learn_from_both_batches_and_resume(cli, small_run):
     def torchrun(*arguments):
         launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
@@ -113,7 +122,7 @@ def test_the_schedule_fits_itself_to_a_time_budget(data, tmp_path, tiny_config, 
     monkeypatch.setattr(Learner, "step", lambda *call: rates.append(call[-1]) or 0.1)
     recipe = Recipe(minutes=2, crop=16, batch=1, validation_share=0)
     progress = loop.train(Job([data], tmp_path / "run", recipe, tiny_config(), compiled=False))
-    assert (progress.step, progress.seconds) == (60, 120)
+    assert (progress.step, progress.seconds) == (61, 120)  # the first step compiles
     assert max(rates) == recipe.learning_rate
     assert rates[-1] < 0.01 * recipe.learning_rate
 

@@ -1,11 +1,13 @@
 """One small runner for each runtime. Each backend module has the functions of `Backend`."""
 
 import importlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol, cast
 
 from tpcnet.deploy.graph import Graph
-from tpcnet.pixels import Runner
+from tpcnet.pixels import Image, Runner
 from tpcnet.sources import ModelSource
 
 BACKENDS = ("tensorrt", "openvino", "onnxruntime", "torch")
@@ -23,9 +25,31 @@ class Choice:
         return f"{self.backend} {self.precision} on {self.device}"
 
 
+class GraphRunner(ABC):
+    """Runs a graph on its inputs, the image first, and gives its outputs as new arrays."""
+
+    @abstractmethod
+    def run(self, *inputs: Image) -> list[Image]: ...
+
+    def submit(self, *inputs: Image) -> Callable[[], list[Image]]:
+        """Starts a run. A GPU returns before it has finished, and the result waits for it."""
+        outputs = self.run(*inputs)
+        return lambda: outputs
+
+    def release(self) -> None:  # noqa: B027 (a runner may hold none)
+        """Gives back working memory. The next run takes it again."""
+
+    def layers_in_int8(self) -> int | None:
+        """How many the runtime really ran in INT8 last time, if it tells."""
+        return None
+
+    def __call__(self, batch: Image) -> Image:
+        return self.run(batch)[0]
+
+
 class Backend(Protocol):
-    DISTRIBUTION: str
-    BYTES_PER_PIXEL: dict[str, int]  # of host memory at the peak, by precision; measured
+    DISTRIBUTIONS: tuple[str, ...]
+    BYTES_PER_PIXEL: dict[str, int]  # at the peak, by precision
 
     def precisions(self, device: str) -> tuple[str, ...]:
         """Fastest first. Raises `UnavailableError`, with the cause, if there is none."""

@@ -1,29 +1,42 @@
 """ONNX Runtime on the CPU."""
 
-from tpcnet.backends import Choice
-from tpcnet.deploy.graph import INPUT, OUTPUT, Graph
+import functools
+
+from tpcnet.backends import Choice, GraphRunner
+from tpcnet.deploy.graph import Graph
 from tpcnet.deploy.session import open_session
 from tpcnet.errors import UnavailableError
-from tpcnet.pixels import Runner
+from tpcnet.pixels import Image, Runner
 from tpcnet.sources import ModelSource
 
-DISTRIBUTION = "onnxruntime"
-BYTES_PER_PIXEL = {"fp16": 2600, "fp32": 2600}
+DISTRIBUTIONS = ("onnxruntime", "onnxruntime-gpu")
+BYTES_PER_PIXEL = {"fp16": 2600, "fp32": 2600, "int8": 2600}
 
 
 def precisions(device: str) -> tuple[str, ...]:
-    if device != "cpu":
-        raise UnavailableError("tpcnet runs ONNX Runtime on the CPU only; use --backend torch")
     try:
         import onnxruntime  # noqa: F401
     except ImportError as error:
         raise UnavailableError(
             f"ONNX Runtime cannot be imported ({error}); install it with: pip install onnxruntime"
         ) from error
-    return ("fp32",)
+    return ("fp32", "int8")
 
 
 def load(source: ModelSource, graph: Graph | None, choice: Choice, threads: int | None) -> Runner:
     assert graph is not None
-    session = open_session(graph.proto, threads)
-    return lambda batch: session.run([OUTPUT], {INPUT: batch})[0]
+    return _Runner(graph, threads)
+
+
+class _Runner(GraphRunner):
+    def __init__(self, graph: Graph, threads: int | None) -> None:
+        self._open = functools.partial(open_session, graph.proto, threads)
+        self._session = self._open()
+        self._names = [value.name for value in graph.proto.graph.input]
+
+    def run(self, *inputs: Image) -> list[Image]:
+        self._session = self._session or self._open()
+        return self._session.run(None, dict(zip(self._names, inputs, strict=True)))
+
+    def release(self) -> None:
+        self._session = None

@@ -4,15 +4,15 @@ import functools
 import math
 from typing import Any
 
-from tpcnet.backends import Choice
+from tpcnet.backends import Choice, GraphRunner
 from tpcnet.deploy.graph import Graph
 from tpcnet.errors import ModelError, UnavailableError
 from tpcnet.pixels import Image, Runner
 from tpcnet.privacy import import_openvino
 from tpcnet.sources import ModelSource
 
-DISTRIBUTION = "openvino"
-BYTES_PER_PIXEL = {"bf16": 700, "fp16": 1300, "fp32": 1300}
+DISTRIBUTIONS = ("openvino",)
+BYTES_PER_PIXEL = {"bf16": 700, "fp16": 1300, "fp32": 1300, "int8": 1300}
 
 _KEPT_SHAPES, _KEPT_PIXELS = 4, 3_000_000  # each compiled shape holds its working memory
 
@@ -28,19 +28,21 @@ def _core() -> Any:
 
 
 def precisions(device: str) -> tuple[str, ...]:
-    if device != "cpu":
-        raise UnavailableError("tpcnet runs OpenVINO on the CPU only; use --backend torch")
     # Not FP16: OpenVINO would apply it to the sums that overflow as well.
     native = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    return ("bf16", "fp32") if "BF16" in native else ("fp32",)
+    return ("bf16", "fp32", "int8") if "BF16" in native else ("fp32", "int8")
 
 
 def load(source: ModelSource, graph: Graph | None, choice: Choice, threads: int | None) -> Runner:
     assert graph is not None
-    return _Runner(graph, "bf16" if choice.precision == "bf16" else "f32", threads)
+    # Around INT8 layers, BF16's rounding is lost in theirs.
+    short = choice.precision == "bf16" or (
+        choice.precision == "int8" and "bf16" in precisions("cpu")
+    )
+    return _Runner(graph, "bf16" if short else "f32", threads)
 
 
-class _Runner:
+class _Runner(GraphRunner):
     """Compiles for each shape: that takes under a second, and runs 1.6 times as fast."""
 
     def __init__(self, graph: Graph, element_type: str, threads: int | None) -> None:
@@ -59,11 +61,23 @@ class _Runner:
         }
         self._requests: dict[tuple[int, ...], Any] = {}
 
-    def __call__(self, batch: Image) -> Image:
-        request = self._requests.pop(batch.shape, None) or self._compile(batch.shape)
-        self._requests[batch.shape] = request  # now the most recently used
-        output: Image = request.infer([batch], share_inputs=batch.flags.writeable)[0]
-        return output
+    def run(self, *inputs: Image) -> list[Image]:
+        shape = inputs[0].shape
+        request = self._requests.pop(shape, None) or self._compile(shape)
+        self._requests[shape] = request  # now the most recently used
+        return list(request.infer(list(inputs), share_inputs=inputs[0].flags.writeable).values())
+
+    def release(self) -> None:
+        self._requests.clear()
+
+    def layers_in_int8(self) -> int:
+        compiled = next(reversed(self._requests.values())).get_compiled_model()
+        notes = [layer.get_rt_info() for layer in compiled.get_runtime_model().get_ops()]
+        return sum(
+            note["layerType"].astype(str) == "Convolution"
+            and note["runtimePrecision"].astype(str).lower() in ("i8", "u8")
+            for note in notes
+        )
 
     def _compile(self, shape: tuple[int, ...]) -> Any:
         while self._requests and (
@@ -72,5 +86,5 @@ class _Runner:
         ):
             del self._requests[next(iter(self._requests))]
         model = self._model.clone()
-        model.reshape(list(shape))
+        model.reshape({0: list(shape)})
         return _core().compile_model(model, "CPU", self._settings).create_infer_request()

@@ -7,7 +7,7 @@ from tpcnet.hardware import cpu_has_bf16, gpu_problem
 from tpcnet.pixels import Runner
 from tpcnet.sources import ModelSource
 
-DISTRIBUTION = "torch"
+DISTRIBUTIONS = ("torch",)
 BYTES_PER_PIXEL = {"bf16": 1200, "fp16": 1200, "fp32": 2000}
 
 
@@ -33,9 +33,9 @@ def load(source: ModelSource, graph: Graph | None, choice: Choice, threads: int 
     from tpcnet.backends.torch_runners import DTYPES, runner_for
     from tpcnet.deploy.low_precision import lower_precision
     from tpcnet.deploy.rewrites import simplify
-    from tpcnet.model import load_checkpoint
+    from tpcnet.model.checkpoint import load_source
 
-    network = load_checkpoint(source.path, source.colour_space, source.output_gain)
+    network = load_source(source)
     if is_simplified(choice):
         network, _ = simplify(network)
     if choice.precision != "fp32":

@@ -15,10 +15,8 @@ _KEPT_SHAPES = 4
 _WARM_UP_RUNS = 3
 
 
-def runner_for(
-    network: nn.Module, device: str, threads: int | None, channels_last: bool = True
-) -> Runner:
-    layout = torch.channels_last if channels_last else torch.contiguous_format
+def runner_for(network: nn.Module, device: str, threads: int | None) -> Runner:
+    layout = torch.channels_last
     network.to(device)
     for module in network.modules():
         if isinstance(module, nn.Conv2d):

@@ -34,7 +34,7 @@ class Setup:
 
 
 def usable(
-    backends: list[str], compiled: bool, on_unusable: Callable[[str], None]
+    backends: list[str], compiled: bool, int8: bool, on_unusable: Callable[[str], None]
 ) -> Iterator[Contender]:
     """Every usable backend at every precision. A backend that was named must be usable."""
     reasons, found = {}, set()
@@ -51,13 +51,17 @@ def usable(
         forms: list[Form] = ["reference"] if name == "torch" else ["plain export"]
         forms += ["reference, compiled", "tpcnet"] if compiled and name == "torch" else ["tpcnet"]
         for form in forms:
-            yield from (Contender(form, Choice(name, device, each)) for each in precisions)
+            # Stock INT8 is far outside its gate, and ours needs the shipped weights' ranges.
+            offered = [each for each in precisions if each != "int8" or (int8 and form == "tpcnet")]
+            yield from (Contender(form, Choice(name, device, each)) for each in offered)
     for name in set(backends) - found:
         raise UnavailableError(reasons[name])
 
 
-def prepare(contender: Contender, setup: Setup) -> tuple[Callable[[Image], Image], Runner]:
-    """The whole call from array to array, as a user makes it, and the runner inside it."""
+def prepare(
+    contender: Contender, setup: Setup
+) -> tuple[Callable[[Image], Image], Callable[[], Runner]]:
+    """The whole call from array to array, as a user makes it, and the runner that it last used."""
     choice, source = contender.choice, setup.checkpoint
     if not contender.is_stock:
         graph = setup.graph if choice.backend != "torch" else None
@@ -70,13 +74,15 @@ def prepare(contender: Contender, setup: Setup) -> tuple[Callable[[Image], Image
             device=choice.device,
             **{} if graph else unrecorded,  # type: ignore[arg-type]
         )
-        return enhancer, enhancer.runner
+        return enhancer, lambda: enhancer.runtime.last_used
     if contender.form == "plain export":
         plain = traced(source, plain=True)
         runner = backend_named(choice.backend).load(source, plain, choice, setup.threads)
     else:
         runner = _stock_torch(contender, setup)
-    return lambda image: from_unit(run_on_images(runner, image[None]), image.dtype)[0], runner
+    return lambda image: from_unit(run_on_images(runner, image[None]), image.dtype)[
+        0
+    ], lambda: runner
 
 
 def _stock_torch(contender: Contender, setup: Setup) -> Runner:
@@ -84,10 +90,10 @@ def _stock_torch(contender: Contender, setup: Setup) -> Runner:
     import torch
 
     from tpcnet.backends.torch_runners import DTYPES, runner_for
-    from tpcnet.model import load_checkpoint
+    from tpcnet.model.checkpoint import load_source
 
     choice, source = contender.choice, setup.checkpoint
-    network = load_checkpoint(source.path, source.colour_space, source.output_gain)
+    network = load_source(source)
     network.requires_grad_(False)
     if choice.precision != "fp32":
         autocast = torch.autocast(choice.device, DTYPES[choice.precision], cache_enabled=False)

@@ -1,7 +1,6 @@
 """A benchmark's results as records, and as a plot."""
 
 import io
-import math
 from dataclasses import asdict
 from typing import Any
 
@@ -11,6 +10,7 @@ from matplotlib.figure import Figure
 from tpcnet.backends.torch import is_simplified
 from tpcnet.bench.latency import Timing, best_stock
 from tpcnet.deploy.flops import Cost
+from tpcnet.files import json_number
 
 Record = dict[str, Any]
 
@@ -36,8 +36,8 @@ def records(
                 "kernel_ms": 1000 * float(np.median(kernels)) if kernels else None,
                 "frames_per_second": 1 / timing.median,
                 "peak_megabytes": timing.peak_bytes / 1e6,
-                "parity_psnr": _finite(timing.parity.psnr),
-                "parity_largest": _finite(timing.parity.largest),
+                "parity_psnr": json_number(timing.parity.psnr),
+                "parity_largest": json_number(timing.parity.largest),
                 "within_gate": timing.within_gate,
                 "ratio_to_best_stock": stock.median / timing.median if stock else None,
             }
@@ -71,7 +71,3 @@ def plot(rows: list[Record], title: str) -> bytes:
 
 def _label(row: Record) -> str:
     return f"{row['form']}: {row['backend']} {row['precision']} {row['device']}"
-
-
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None

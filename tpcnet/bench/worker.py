@@ -66,8 +66,9 @@ def _serve(pipe: Connection, contender: Contender, setup: Setup, image: Image) -
             started = time.perf_counter()
             enhance(image)
             seconds = time.perf_counter() - started
-            pipe.send((seconds, getattr(runner, "kernel_seconds", lambda: None)()))
-        pipe.send(_peak_memory(contender.choice.device))
+            pipe.send((seconds, getattr(runner(), "kernel_seconds", lambda: None)()))
+        on_gpu = getattr(runner(), "device_bytes", None)
+        pipe.send(on_gpu() if on_gpu else _peak_memory(contender.choice.device))
     except (EOFError, KeyboardInterrupt):
         pass
     except Exception as error:  # such as torch.compile without a C++ compiler

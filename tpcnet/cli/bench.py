@@ -1,7 +1,6 @@
 """Time every usable backend and precision against the stock ways to run the network."""
 
 import argparse
-import json
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,13 @@ from tpcnet.deploy.cache import graph_for, traced
 from tpcnet.deploy.graph import GraphInfo, load_graph
 from tpcnet.deploy.probes import dark_photo, fit
 from tpcnet.errors import require, require_export_tools
-from tpcnet.files import check_output, write_atomically
+from tpcnet.files import check_output, write_atomically, write_json
 from tpcnet.media.photo import read_photo
 from tpcnet.pixels import from_unit, run_on_images, to_unit
 from tpcnet.selection import version_of
 from tpcnet.sources import locate
 
+_REFERENCE_BYTES_PER_PIXEL = 1800
 _SIZES = [(256, 256), (400, 600), (720, 1280), (1080, 1920)]
 
 
@@ -65,11 +65,11 @@ def run(options: argparse.Namespace) -> None:
     from tpcnet.deploy.rewrites import simplify
     from tpcnet.deploy.verify import reference_runner
     from tpcnet.model import TPCNet
-    from tpcnet.model.checkpoint import load_checkpoint, weights_digest
+    from tpcnet.model.checkpoint import load_source, weights_digest
 
-    reference = load_checkpoint(source.path, source.colour_space, source.output_gain)
+    reference = load_source(source)
     backends = [] if "auto" in options.backend else options.backend
-    contenders = list(usable(backends, not options.no_compile, note))
+    contenders = list(usable(backends, not options.no_compile, source.is_default, note))
     exported = None
     if any(contender.form == "plain export" for contender in contenders):
         traced(source, plain=True)  # once here, and not in each worker
@@ -84,6 +84,7 @@ def run(options: argparse.Namespace) -> None:
     rows, networks = [], (reference, simplify(reference)[0])
     for each in options.size or _SIZES:
         note(f"timing {len(contenders)} paths at {each[0]}x{each[1]}")
+        hardware.require_memory((1, *each), _REFERENCE_BYTES_PER_PIXEL, "the reference")
         image = dark_photo(each) if photo is None else fit(photo, each)
         expected = run_on_images(reference_runner(reference), image[None])
         timings = time_all(contenders, setup, image, expected, options.seconds)
@@ -100,7 +101,7 @@ def run(options: argparse.Namespace) -> None:
         "paper_gflops": paper,
         "rows": rows,
     }
-    write_atomically(options.json, json.dumps(results, indent=2).encode() + b"\n")
+    write_json(options.json, results)
     write_atomically(picture, report.plot(rows, machine))
     print(f"wrote {options.json} and {picture}")
 

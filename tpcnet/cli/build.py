@@ -4,12 +4,16 @@ import argparse
 from pathlib import Path
 
 from tpcnet.cli.console import note, print_next, progress_bar
+from tpcnet.cli.int8 import add_int8_options, calibration_photos, find_ranges, some_of
 from tpcnet.cli.options import EXPORTED_GRAPH, number, size
-from tpcnet.deploy.engine import LIBRARIES, build_engine, import_library, sidecar_path
-from tpcnet.deploy.graph import load_graph
-from tpcnet.deploy.half_check import checked_half
-from tpcnet.deploy.profile import make_profile
-from tpcnet.errors import ModelError
+from tpcnet.deploy import triton
+from tpcnet.deploy.engine import LIBRARIES, build_engine, import_library
+from tpcnet.deploy.engine_file import sidecar_path
+from tpcnet.deploy.graph import Graph, load_graph
+from tpcnet.deploy.int8 import arithmetic
+from tpcnet.deploy.lowering import for_gpu, worst_parity
+from tpcnet.deploy.profile import Profile, make_profile
+from tpcnet.errors import ModelError, UnavailableError
 from tpcnet.files import check_output
 from tpcnet.sources import DEFAULT_GRAPH, locate
 
@@ -23,13 +27,19 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"default: {EXPORTED_GRAPH} if it exists, else the shipped graph",
     )
     parser.add_argument("-o", "--output", type=Path, help="default: the graph's name, with .engine")
-    parser.add_argument("--fp16", action="store_true", help="default: the graph's own precision")
+    precision = parser.add_mutually_exclusive_group()
+    precision.add_argument("--fp16", action="store_true", help="default: the graph's own precision")
+    precision.add_argument("--int8", action="store_true", help="INT8, with FP16 around it")
     parser.add_argument("--size", type=size, metavar="HxW", help="serve this one size")
-    parser.add_argument("--min-size", type=size, metavar="HxW", help="default: 8x8")
+    parser.add_argument("--min-size", type=size, metavar="HxW", help="default: 1x1")
     parser.add_argument("--opt-size", type=size, metavar="HxW", help="default: 720x1280")
     parser.add_argument("--max-size", type=size, metavar="HxW", help="default: 1920x1920")
-    parser.add_argument("--max-batch", type=number(int), default=1)
+    parser.add_argument("--max-batch", type=number(int), help="default: 1, or 8 with --triton")
     parser.add_argument("--library", choices=("auto", *LIBRARIES), default="auto")
+    parser.add_argument(
+        "--triton", type=Path, metavar="FOLDER", help="also write a Triton model repository"
+    )
+    add_int8_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
@@ -41,12 +51,17 @@ def run(options: argparse.Namespace) -> None:
         check_output(path, [source.path])
     graph = load_graph(source.path)
     bounds = options.min_size, options.opt_size, options.max_size
-    profile = make_profile(graph.info, options.size, *bounds, options.max_batch)
+    if options.triton:
+        triton.check_servable(graph.info.size)
+    max_batch = options.max_batch or (triton.DEFAULT_BATCH if options.triton else 1)
+    profile = make_profile(graph.info, options.size, *bounds, max_batch)
     trt = import_library(options.library)
-    if options.fp16 and graph.info.precision == "fp32":
-        note("converting to FP16, and checking the result")
-        graph, parity = checked_half(graph, profile)
-        print(f"FP16 against the FP32 graph: {parity}")
+    if options.triton and trt.__name__ != "tensorrt":
+        raise UnavailableError(
+            "Triton loads no TensorRT-RTX engine; build with --library tensorrt on the server's "
+            "GPU, or serve the graph: tpcnet export --triton FOLDER"
+        )
+    graph = _lowered(graph, profile, options)
 
     note(f"building {source.path} with {trt.__name__} {trt.__version__}, for {profile}")
     with progress_bar(unit="step") as bar:
@@ -62,4 +77,28 @@ def run(options: argparse.Namespace) -> None:
         f"wrote {output} ({graph.info.precision}, {len(engine.plan) / 1e6:.1f} MB, GPU: {target})"
     )
     print(f"wrote {sidecar_path(output)}")
+    if options.triton:
+        plan = "model.plan", engine.plan
+        print(f"wrote {triton.write_repository(options.triton, *plan, graph.info, max_batch)}")
     print_next("tpcnet", "bench")
+
+
+def _lowered(graph: Graph, profile: Profile, options: argparse.Namespace) -> Graph:
+    """At the precision asked for, and checked on the CPU if that changes it."""
+    own = graph.info.precision
+    precision = "int8" if options.int8 else "fp16" if options.fp16 else own
+    if own not in ("fp32", precision):
+        raise ModelError(f"the graph is {own} already; build it without --{precision}")
+    quantising = precision == "int8" and own == "fp32"
+    photos, lowered = calibration_photos(options, quantising), graph
+    if quantising:
+        from tpcnet.deploy.int8.quantise import quantise
+
+        lowered = quantise(graph, find_ranges(options, graph, photos).layers)
+        print(arithmetic.describe(lowered))
+    lowered = for_gpu(lowered, precision)
+    if lowered is not graph:
+        note(f"checking the {precision.upper()} graph on the CPU")
+        parity = worst_parity(lowered, graph, profile, some_of(photos))
+        print(f"{precision.upper()} against the graph that was given: {parity}")
+    return lowered

@@ -1,17 +1,15 @@
 """Score a model, or finished outputs, on a folder of photos, with or without ground truth."""
 
 import argparse
-import json
-import math
 from pathlib import Path
 from statistics import fmean
 
 from tpcnet.cli.console import note, print_table, progress_bar
 from tpcnet.cli.options import add_enhancer_options, make_enhancer
 from tpcnet.errors import TPCNetError, UnavailableError, require_training_tools
-from tpcnet.files import check_output, write_atomically
+from tpcnet.files import check_output, json_number, write_json
 from tpcnet.media.photo import check_writable
-from tpcnet.media.sheets import write_sheet
+from tpcnet.media.sheets import thumbnail, write_sheet
 from tpcnet.pixels import Image
 
 _WITH_TRUTH, _WITHOUT_TRUTH = ("psnr", "ssim", "lpips", "lpips-vgg"), ("niqe", "musiq", "pi")
@@ -77,7 +75,8 @@ def run(options: argparse.Namespace) -> None:
     sheet: list[list[Image]] = []
     for index, item in enumerate(progress_bar(items, unit="photo")):
         scores[item.name], row = score(item, enhancer, metrics, options.scale_to_truth)
-        sheet += [row] if index * _SHEET_ROWS // len(items) >= len(sheet) else []
+        if options.sheet and index * _SHEET_ROWS // len(items) >= len(sheet):
+            sheet.append(list(map(thumbnail, row)))
     mean = {name: fmean(each[name] for each in scores.values()) for name in metrics}
 
     label = f"mean of {len(items)}" + ", SCALED TO GROUND TRUTH" * options.scale_to_truth
@@ -95,11 +94,10 @@ def run(options: argparse.Namespace) -> None:
             "mean": _for_json(mean),
             "images": {name: _for_json(each) for name, each in scores.items()},
         }
-        write_atomically(options.json, json.dumps(results, indent=2).encode() + b"\n")
+        write_json(options.json, results)
     if options.sheet:
         write_sheet(sheet, options.sheet)
 
 
 def _for_json(scores: dict[str, float]) -> dict[str, float | None]:
-    """JSON has no infinity, which is the PSNR of identical images."""
-    return {name: value if math.isfinite(value) else None for name, value in scores.items()}
+    return {name: json_number(value) for name, value in scores.items()}

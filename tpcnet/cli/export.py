@@ -4,10 +4,15 @@ import argparse
 from pathlib import Path
 
 from tpcnet.cli.console import print_next, print_table
+from tpcnet.cli.int8 import add_int8_options, calibration_photos, find_ranges, some_of
 from tpcnet.cli.options import EXPORTED_GRAPH, add_checkpoint_options, size
+from tpcnet.deploy import triton
+from tpcnet.deploy.cache import traced
+from tpcnet.deploy.graph import Graph
+from tpcnet.deploy.int8 import arithmetic
 from tpcnet.deploy.parity import describe_gate
 from tpcnet.errors import TPCNetError, require_export_tools
-from tpcnet.sources import locate
+from tpcnet.sources import ModelSource, locate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,11 +21,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", type=Path, default=EXPORTED_GRAPH, help="default: %(default)s"
     )
     parser.add_argument("--size", type=size, metavar="HxW", help="default: any size and batch")
-    parser.add_argument("--precision", choices=("auto", "fp32", "fp16"), default="fp32")
+    parser.add_argument("--precision", choices=("auto", "fp32", "fp16", "int8"), default="fp32")
     parser.add_argument(
         "--uint8", action="store_true", help="take and give N x H x W x 3 bytes, of any size"
     )
     parser.add_argument("--plain", action="store_true", help="the unsimplified baseline")
+    parser.add_argument(
+        "--triton", type=Path, metavar="FOLDER", help="also write a Triton model repository"
+    )
+    add_int8_options(parser)
     add_checkpoint_options(parser)
 
 
@@ -28,24 +37,46 @@ def run(options: argparse.Namespace) -> None:
     source = locate(options.weights, options.colour_space, options.output_gain)
     if options.output.suffix.lower() != ".onnx":
         raise TPCNetError(f"cannot write {options.output}: end the name with .onnx")
+    if options.triton:
+        triton.check_servable(options.size)
+    photos = calibration_photos(options, options.precision == "int8")
     require_export_tools("export")
-    from tpcnet.deploy.cache import traced
-    from tpcnet.deploy.export import export, finish
-    from tpcnet.deploy.flops import count_cost
-    from tpcnet.deploy.rewrites import simplify
-    from tpcnet.model import load_checkpoint
+    from tpcnet.deploy.export import export
 
     precision = "fp32" if options.precision == "auto" else options.precision
     ends = {"size": options.size, "precision": precision, "uint8": options.uint8}
-    graph, findings = export(source, options.output, plain=options.plain, **ends)
+    int8 = precision == "int8"
+    ranges = find_ranges(options, traced(source, options.plain), photos) if int8 else None
+    graph, findings = export(
+        source, options.output, plain=options.plain, ranges=ranges, photos=some_of(photos), **ends
+    )
+    if int8:
+        print(arithmetic.describe(graph))
+    else:
+        _print_against_plain(graph, source)
+    print(f"against the reference, by the {describe_gate(precision)}:", *findings, sep="\n  ")
+    print(f"wrote {options.output} ({options.output.stat().st_size / 1e6:.1f} MB)")
+    if options.triton:
+        model = triton.write_repository(options.triton, "model.onnx", graph.to_bytes(), graph.info)
+        print(f"wrote {model}")
+    print_next("tpcnet", "build", options.output, "--int8" if int8 else "--fp16")
 
-    reference = load_checkpoint(source.path, source.colour_space, source.output_gain)
-    forms = {"plain": (graph if options.plain else finish(traced(source, True), **ends), reference)}
-    if not options.plain:
+
+def _print_against_plain(graph: Graph, source: ModelSource) -> None:
+    from tpcnet.deploy.export import finish
+    from tpcnet.deploy.flops import count_cost
+    from tpcnet.deploy.rewrites import simplify
+    from tpcnet.model.checkpoint import load_source
+
+    reference = load_source(source)
+    info, forms = graph.info, {"plain": (graph, reference)}
+    if info.form != "plain":
+        plain = finish(traced(source, plain=True), info.size, info.precision, info.uint8)
+        forms["plain"] = plain, reference
         simplified, hits = simplify(reference)
         forms["simplified"] = graph, simplified
         print("rewrote " + ", ".join(f"{count} {kind}" for kind, count in hits.items()))
-    height, width = options.size or (256, 256)
+    height, width = info.size or (256, 256)
     rows = [["graph", "nodes", "splits and joins", "reductions", f"GFLOPs at {height}x{width}"]]
     for name, (each, network) in forms.items():
         on_pixels = [node.op_type for node in each.pixel_nodes()]
@@ -54,6 +85,3 @@ def run(options: argparse.Namespace) -> None:
         counts = map(str, (len(each.proto.graph.node), copies, reductions))
         rows.append([name, *counts, f"{count_cost(network, (height, width)).gflops:.2f}"])
     print_table(rows)
-    print(f"against the reference, by the {describe_gate(precision)}:", *findings, sep="\n  ")
-    print(f"wrote {options.output} ({options.output.stat().st_size / 1e6:.1f} MB)")
-    print_next("tpcnet", "build", options.output, "--fp16")

@@ -9,11 +9,12 @@ from typing import Any
 from tpcnet import hardware
 from tpcnet.backends import backend_named
 from tpcnet.cli.console import print_table
-from tpcnet.deploy.engine import import_library, sidecar_path
+from tpcnet.deploy.engine import import_library
+from tpcnet.deploy.engine_file import load_engine
 from tpcnet.deploy.graph import load_graph
 from tpcnet.enhancer import Enhancer
-from tpcnet.errors import ModelError, UnavailableError, require_torch
-from tpcnet.files import cache_dir, sha256
+from tpcnet.errors import UnavailableError, require_torch
+from tpcnet.files import cache_dir
 from tpcnet.selection import PLACES, version_of
 from tpcnet.sources import locate, read_checkpoint_config
 from tpcnet.version import __version__
@@ -61,15 +62,4 @@ def _describe(path: Path) -> dict[str, Any]:
 
         assumed = "the file records no gain, and no colour space but HVI"
         return asdict(load_checkpoint(path).config) | {"note": assumed}
-    try:
-        description: dict[str, Any] = json.loads(sidecar_path(path).read_bytes())
-        intact = description["plan_sha256"] == sha256(path.read_bytes())
-    except (FileNotFoundError, ValueError, KeyError, TypeError) as error:
-        raise ModelError(
-            f"{sidecar_path(path)} is missing or damaged; build the engine again"
-        ) from error
-    if not intact:
-        raise ModelError(
-            f"{path} is truncated, or is not the engine in its sidecar; build it again"
-        )
-    return description
+    return load_engine(path).description

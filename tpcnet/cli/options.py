@@ -1,16 +1,17 @@
 """Arguments that several verbs share."""
 
 import argparse
+import inspect
 import math
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from tpcnet.backends import BACKENDS, DEVICES, PRECISIONS
+from tpcnet.capacity import MAX_PIXELS
 from tpcnet.config import COLOUR_SPACES
 from tpcnet.enhancer import Enhancer
-from tpcnet.media.photo import MAX_PIXELS
 
 Number = TypeVar("Number", int, float)
 
@@ -64,22 +65,24 @@ def add_runtime_options(parser: argparse.ArgumentParser) -> None:
 
 def add_enhancer_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--model", type=Path, help="a checkpoint or .onnx; default: the shipped one"
+        "--model", type=Path, help="a checkpoint, .onnx or .engine; default: the shipped one"
     )
     parser.add_argument(
         "--strength", type=float, default=1.0, help="0 (unchanged) to 3; default: 1"
     )
+    parser.add_argument(
+        "--max-memory",
+        type=number(float),
+        metavar="GB",
+        help="an image that needs more goes in tiles; default: 6, or less if less is free",
+    )
     add_runtime_options(parser)
 
 
+def enhancer_settings(options: argparse.Namespace) -> dict[str, Any]:
+    names = inspect.signature(Enhancer).parameters
+    return {name: value for name, value in vars(options).items() if name in names}
+
+
 def make_enhancer(options: argparse.Namespace) -> Enhancer:
-    return Enhancer(
-        options.model,
-        options.backend,
-        options.precision,
-        options.threads,
-        device=options.device,
-        strength=getattr(options, "strength", 1.0),
-        colour_space=options.colour_space,
-        output_gain=options.output_gain,
-    )
+    return Enhancer(**enhancer_settings(options))

@@ -5,16 +5,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from tpcnet.backends import GraphRunner
 from tpcnet.cli.options import add_runtime_options, make_enhancer
-from tpcnet.deploy.cache import graph_for
-from tpcnet.deploy.graph import Graph, load_graph
+from tpcnet.deploy.findings import Enhance
+from tpcnet.deploy.graph import GraphInfo
 from tpcnet.deploy.parity import describe_gate
-from tpcnet.deploy.probes import Case, standard_cases
+from tpcnet.deploy.probes import Case, standard_cases, within_profile
 from tpcnet.deploy.session import Evaluator
+from tpcnet.enhancer import Enhancer
 from tpcnet.errors import ModelError, require_torch
-from tpcnet.media.pairs import photos_under
+from tpcnet.media.pairs import photos_in
 from tpcnet.media.photo import read_photo
-from tpcnet.pixels import Runner, run_on_images
+from tpcnet.pixels import run_on_images
+from tpcnet.runtime import Model
 from tpcnet.sources import locate
 
 if TYPE_CHECKING:
@@ -33,54 +36,64 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     source = locate(options.model, options.colour_space, options.output_gain)
-    folders = (photos_under(path) if path.is_dir() else [path] for path in options.images)
-    photos = [Case(str(file), read_photo(file).rgb[None]) for files in folders for file in files]
-    graph = load_graph(source.path) if source.kind == "onnx" else None
-    if graph and {options.backend, options.precision, options.device} == {"auto"}:
+    photos = [Case(str(file), read_photo(file).rgb[None]) for file in photos_in(options.images)]
+    model, enhancer = Model(source), None
+    if source.kind == "onnx" and {options.backend, options.precision, options.device} == {"auto"}:
         # With no runtime named, a graph is judged as written, with FP16 really rounded.
-        enhancer, precision = None, graph.info.precision
-        runner: Runner = Evaluator(graph)
+        enhance: Enhance = Evaluator(model.graph).enhance
+        precision = model.graph.info.precision
     else:
         enhancer = make_enhancer(options)
-        runner, precision = enhancer.runner, enhancer.choice.precision
+        enhance = partial(run_on_images, enhancer.runner, takes_bytes=model.takes_bytes)
+        precision = enhancer.choice.precision
 
     require_torch("verify")
-    from tpcnet.deploy.divergence import SPREAD_OUT, first_divergence
     from tpcnet.deploy.verify import check
 
-    reference = _reference(options, graph)
-    info = graph.info if graph else None
-    enhance = partial(run_on_images, runner, takes_bytes=bool(info and info.uint8))
-    cases = standard_cases(info.size if info else None, not options.quick, photos)
+    reference = _reference(options, model.info)
+    cases = standard_cases(model.info.size if model.info else None, not options.quick, photos)
+    if model.engine and not model.engine.info.size:
+        cases = within_profile(cases, model.engine.profile)
     print(f"{source.path}, by the {describe_gate(precision)}:")
     failures = []
     for finding in check(enhance, precision, reference, cases):
         print(f"  {finding}", flush=True)
         failures += [] if finding.passed else [finding]
+    if enhancer and precision == "int8" and isinstance(enhancer.runner, GraphRunner):
+        count = enhancer.runner.layers_in_int8()
+        said = "it does not say" if count is None else count
+        print(f"layers that {enhancer.choice.backend} ran in INT8: {said}")
     if not failures:
         print("passed")
         return 0
-    suspect = graph_for(enhancer.source if enhancer else source)
-    where = first_divergence(suspect, reference, failures[0].case.images)
-    elsewhere = (
-        f"every layer is sound: {enhancer.choice} adds the error" if enhancer else SPREAD_OUT
-    )
-    print(where or elsewhere)
+    print(_culprit(model, enhancer, reference, failures[0].case))
     print(f"FAILED on {len(failures)} of {len(cases)}")
     return 1
 
 
-def _reference(options: argparse.Namespace, graph: Graph | None) -> "TPCNet":
+def _culprit(model: Model, enhancer: Enhancer | None, reference: "TPCNet", case: Case) -> str:
+    from tpcnet.deploy.divergence import SPREAD_OUT, first_divergence
+
+    try:
+        suspect = enhancer.runtime.graph if enhancer else model.graph
+    except ModelError as error:
+        return f"no layer can be named: {error}"
+    if where := first_divergence(suspect, reference, case.images):
+        return str(where)
+    return f"every layer is sound: {enhancer.choice} adds the error" if enhancer else SPREAD_OUT
+
+
+def _reference(options: argparse.Namespace, info: GraphInfo | None) -> "TPCNet":
     from tpcnet.model.checkpoint import load_checkpoint, weights_digest
 
-    if graph is None:
+    if info is None:
         weights = options.weights or options.model
         return load_checkpoint(weights, options.colour_space, options.output_gain)
-    config = graph.info.config
+    config = info.config
     if options.weights:
         return load_checkpoint(options.weights, config.colour_space, config.output_gain)
     shipped = load_checkpoint(output_gain=config.output_gain)
-    if weights_digest(shipped) != graph.info.weights_sha256:
+    if weights_digest(shipped) != info.weights_sha256:
         raise ModelError(
             f"{options.model} was not made from the shipped weights; "
             "name its checkpoint with --weights"

@@ -33,9 +33,9 @@ def traced(source: ModelSource, plain: bool = False) -> Graph:
     from tpcnet.deploy.probes import standard_cases
     from tpcnet.deploy.trace import trace
     from tpcnet.deploy.verify import require_parity
-    from tpcnet.model import load_checkpoint
+    from tpcnet.model.checkpoint import load_source
 
-    reference = load_checkpoint(source.path, source.colour_space, source.output_gain)
+    reference = load_source(source)
     form = "plain" if plain else "simplified"
     log.info("tracing the %s graph of %s (about a minute, once)", form, source.path.name)
     graph = trace(reference, plain)

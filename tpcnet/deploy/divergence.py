@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import onnx
 import torch
 from torch import Tensor, nn
 
@@ -21,7 +22,7 @@ _COMPARABLE = re.compile(
     r"|(rfe\.block|.*\.(dcgt|cam))(\.attention)?|.*\.guide"
 )
 # Relative RMS error. Sound graphs stay several times below these in every layer.
-_TOLERANCE = {"fp32": 1e-4, "fp16": 3e-2}
+_TOLERANCE = {"fp32": 1e-4, "fp16": 3e-2, "int8": 0.5}
 SPREAD_OUT = "no single layer diverges: small errors add up"
 
 
@@ -38,7 +39,8 @@ class Divergence:
 def layer_errors(graph: Graph, reference: TPCNet, images: Image) -> dict[str, float]:
     """Each layer's relative error, in the order in which the reference computes them."""
     layers = {name: part for name, part in reference.named_modules() if _COMPARABLE.fullmatch(name)}
-    results = {name: value for name in layers if (value := _result_of(graph, name))}
+    nodes = graph.pixel_nodes()
+    results = {name: value for name in layers if (value := _result_of(nodes, name))}
     evaluator = Evaluator(graph, list(dict.fromkeys(results.values())))
     values = evaluator.inner(as_input(images, graph.info.uint8))
     errors = {}
@@ -65,12 +67,12 @@ def first_divergence(graph: Graph, reference: TPCNet, images: Image) -> Divergen
     return next((Divergence(*entry) for entry in errors if not entry[1] <= tolerance), None)
 
 
-def _result_of(graph: Graph, layer: str) -> str | None:
+def _result_of(nodes: list[onnx.NodeProto], layer: str) -> str | None:
     """The first value that the layer computes from pixels and hands to another."""
     inside: set[str] = set()
-    for node in graph.pixel_nodes():
+    for node in nodes:
         if f"{scope_of(node)}.".startswith(f"{layer}."):
-            inside.update(node.output)
+            inside.update([] if node.op_type.endswith("izeLinear") else node.output)
         elif handed_over := inside.intersection(node.input):
             return str(min(handed_over))
     return None

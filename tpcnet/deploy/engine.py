@@ -1,15 +1,16 @@
 """Building a TensorRT engine: one strongly typed path for TensorRT 10, 11 and RTX."""
 
 import contextlib
+import functools
 import importlib
-import json
 import logging
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from tpcnet.deploy.engine_file import SIDECAR_FORMAT, Engine
 from tpcnet.deploy.graph import INPUT, Graph
 from tpcnet.deploy.profile import Profile
 from tpcnet.errors import ModelError, UnavailableError, install_hint
@@ -18,27 +19,9 @@ from tpcnet.hardware import gpu_name, gpu_problem
 
 log = logging.getLogger(__name__)
 
-SIDECAR_FORMAT = 1
 LIBRARIES = {"tensorrt": "tensorrt", "tensorrt-rtx": "tensorrt_rtx"}
 
 OnProgress = Callable[[str, int, int], None]  # the phase, steps done, steps in all
-
-
-@dataclass(frozen=True)
-class Engine:
-    plan: bytes
-    description: dict[str, Any]
-
-    def save(self, path: Path) -> None:
-        """The plan stays plain, so that any TensorRT program loads it; the rest goes beside it."""
-        write_atomically(path, self.plan)
-        write_atomically(
-            sidecar_path(path), json.dumps(self.description, indent=2).encode() + b"\n"
-        )
-
-
-def sidecar_path(engine: Path) -> Path:
-    return engine.with_name(f"{engine.name}.json")
 
 
 def import_library(library: str = "auto") -> ModuleType:
@@ -56,7 +39,7 @@ def import_library(library: str = "auto") -> ModuleType:
             reasons.append(f"tensorrt {trt.__version__} is too old; install version 10 or 11")
         else:
             return trt
-    raise UnavailableError("\n  ".join(["no TensorRT can build here:", *reasons]))
+    raise UnavailableError("\n  ".join(["no TensorRT is usable here:", *reasons]))
 
 
 def build_engine(
@@ -66,8 +49,9 @@ def build_engine(
     source: Path,
     on_progress: OnProgress = lambda *_: None,
 ) -> Engine:
-    errors: list[str] = []
-    logger = _logger(trt, errors)
+    logger = logger_of(trt)
+    errors = logger.errors
+    errors.clear()
     builder = trt.Builder(logger)
     network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.STRONGLY_TYPED))
     parser = trt.OnnxParser(network, logger)
@@ -81,10 +65,11 @@ def build_engine(
     config = builder.create_builder_config()
     if graph.info.precision == "fp32":
         config.clear_flag(trt.BuilderFlag.TF32)  # it has FP16's precision, and would miss the gate
-    shapes = profile.shapes(graph.info.uint8)
+    if graph.info.precision == "int8":
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED  # `verify` counts its layers
     if graph.info.size is None:
         bounds = builder.create_optimization_profile()
-        bounds.set_shape(INPUT, *shapes)
+        bounds.set_shape(INPUT, *profile.shapes(graph.interleaved))
         config.add_optimization_profile(bounds)
 
     rtx = trt.__name__ == "tensorrt_rtx"
@@ -108,15 +93,21 @@ def build_engine(
         with contextlib.suppress(OSError):
             write_atomically(timings, bytes(learned))
 
-    description = {
+    return Engine(bytes(plan), describe(trt, bytes(plan), graph, profile, source, target))
+
+
+def describe(
+    trt: ModuleType, plan: bytes, graph: Graph, profile: Profile, source: Path, gpu: str
+) -> dict[str, Any]:
+    shapes = profile.shapes(graph.interleaved)
+    return {
         "format_version": SIDECAR_FORMAT,
-        "plan_sha256": sha256(bytes(plan)),
+        "plan_sha256": sha256(plan),
         "built_from": {"file": source.name, "sha256": sha256(source.read_bytes())},
-        "built_for": {"library": trt.__name__, "version": trt.__version__, "gpu": target},
+        "built_for": {"library": trt.__name__, "version": trt.__version__, "gpu": gpu},
         "graph": asdict(graph.info),
         "input_shapes": dict(zip(("min", "opt", "max"), shapes, strict=True)),
     }
-    return Engine(bytes(plan), description)
 
 
 def _rtx_target(trt: ModuleType, config: Any) -> str:
@@ -128,19 +119,18 @@ def _rtx_target(trt: ModuleType, config: Any) -> str:
     return gpu_name()
 
 
-# TensorRT keeps the first logger that it is given, for the life of the process.
-_LOGGERS: dict[str, Any] = {}
+@functools.cache  # TensorRT keeps the first logger that it is given, for the life of the process
+def logger_of(trt: Any) -> Any:
+    """Its `errors` collects what TensorRT reports."""
 
-
-def _logger(trt: Any, errors: list[str]) -> Any:
     class Collector(trt.ILogger):  # type: ignore[misc]
         def log(self, severity: Any, message: str) -> None:
             log.debug("TensorRT: %s", message)
             if int(severity) <= int(trt.ILogger.ERROR):
                 self.errors.append(message)
 
-    logger = _LOGGERS.setdefault(trt.__name__, Collector())
-    logger.errors = errors
+    logger = Collector()
+    logger.errors = []
     return logger
 
 

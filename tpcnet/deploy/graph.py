@@ -27,6 +27,11 @@ class GraphInfo:
     uint8: bool = False  # N×H×W×3 bytes of any size, in place of N×3×H×W floats
     size: tuple[int, int] | None = None  # None: batch, height and width are all free
 
+    @classmethod
+    def from_dict(cls, fields: dict[str, Any]) -> "GraphInfo":
+        frozen: dict[str, Any] = {"size": fields["size"] and tuple(fields["size"])}
+        return cls(**fields | frozen | {"config": ModelConfig.from_dict(fields["config"])})
+
 
 @dataclass(frozen=True)
 class Graph:
@@ -35,6 +40,17 @@ class Graph:
 
     def changed(self, proto: onnx.ModelProto, **info: Any) -> "Graph":
         return Graph(proto, replace(self.info, **info))
+
+    @property
+    def interleaved(self) -> bool:
+        """Whether it takes N×H×W×3 of any size, and not padded N×3×H×W."""
+        return bool(self.proto.graph.input[0].type.tensor_type.shape.dim[3].dim_value == 3)
+
+    @property
+    def has_half(self) -> bool:
+        """Also true of an INT8 graph whose other layers are FP16."""
+        half = onnx.TensorProto.FLOAT16
+        return any(tensor.data_type == half for tensor in self.proto.graph.initializer)
 
     def copy_proto(self) -> onnx.ModelProto:
         copy = onnx.ModelProto()
@@ -69,9 +85,7 @@ def load_graph(path: Path) -> Graph:
             {entry.key: entry.value for entry in proto.metadata_props}[_METADATA_KEY]
         )
         check_format(path, fields.pop("format_version"), GRAPH_FORMAT)
-        fields["config"] = ModelConfig.from_dict(fields["config"])
-        fields["size"] = fields["size"] and tuple(fields["size"])
-        info = GraphInfo(**fields)
+        info = GraphInfo.from_dict(fields)
     except (KeyError, TypeError, ValueError) as error:
         raise ModelError(
             f"{path} does not carry tpcnet's metadata; make the graph with `tpcnet export`"

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from tpcnet.deploy.editing import element_types, set_nodes
 from tpcnet.deploy.graph import OUTPUT, Graph
 from tpcnet.deploy.islands import FP32_ISLANDS
 
@@ -20,8 +21,9 @@ def to_half(graph: Graph, islands: bool = True) -> Graph:
     proto = graph.copy_proto()
     # Sizes and sampling grids do not depend on pixels, and stay exact.
     converted = {node.output[0] for node in graph.pixel_nodes()}
+    converted |= {node.output[0] for node in proto.graph.node if node.op_type == "DequantizeLinear"}
     _Converter(proto, FP32_ISLANDS[graph.info.form] if islands else _NOTHING).convert(converted)
-    return graph.changed(proto, precision="fp16")
+    return graph.changed(proto, precision="int8" if graph.info.precision == "int8" else "fp16")
 
 
 def with_real_rounding(proto: onnx.ModelProto) -> onnx.ModelProto:
@@ -29,7 +31,7 @@ def with_real_rounding(proto: onnx.ModelProto) -> onnx.ModelProto:
 
     A CPU runtime may run FP16 operators in FP32 without rounding, which hides overflow.
     """
-    types = _element_types(proto)
+    types = element_types(proto)
     rounded = onnx.ModelProto()
     rounded.CopyFrom(proto)
     for tensor in rounded.graph.initializer:
@@ -48,14 +50,14 @@ def with_real_rounding(proto: onnx.ModelProto) -> onnx.ModelProto:
                     _cast(node, f"{name}.exact", f"{name}.rounded", HALF),
                     _cast(node, f"{name}.rounded", name, FLOAT),
                 ]
-    _replace_nodes(rounded, nodes)
+    set_nodes(rounded, nodes)
     return rounded
 
 
 class _Converter:
     def __init__(self, proto: onnx.ModelProto, islands: re.Pattern[str]) -> None:
         self.proto, self.islands = proto, islands
-        self.types = _element_types(proto)
+        self.types = element_types(proto)
         self.constants = {tensor.name: tensor for tensor in proto.graph.initializer}
         self.nodes: list[onnx.NodeProto] = []
 
@@ -68,11 +70,7 @@ class _Converter:
         if self.types[OUTPUT] == HALF:
             last.output[0] = f"{OUTPUT}.fp16"
             self.nodes.append(_cast(last, last.output[0], OUTPUT, FLOAT))
-        _replace_nodes(self.proto, self.nodes)
-        used = {name for node in self.nodes for name in node.input}
-        kept = [tensor for name, tensor in self.constants.items() if name in used]
-        del self.proto.graph.initializer[:]
-        self.proto.graph.initializer.extend(kept)
+        set_nodes(self.proto, self.nodes)
 
     def _convert_node(self, node: onnx.NodeProto) -> None:
         operands = node.input[:1] if node.op_type == "Resize" else node.input  # scales are FP32
@@ -96,7 +94,7 @@ class _Converter:
             if name in self.constants:
                 with np.errstate(over="ignore"):  # the parity check reports what overflows
                     values = numpy_helper.to_array(self.constants[name]).astype(np.float16)
-                self.constants[converted] = numpy_helper.from_array(values, converted)
+                self.proto.graph.initializer.append(numpy_helper.from_array(values, converted))
             else:
                 self.nodes.append(_cast(reader, name, converted, wanted))
         return converted
@@ -104,16 +102,3 @@ class _Converter:
 
 def _cast(beside: onnx.NodeProto, source: str, result: str, to: int) -> onnx.NodeProto:
     return helper.make_node("Cast", [source], [result], f"{beside.name}.{result}", to=to)
-
-
-def _element_types(proto: onnx.ModelProto) -> dict[str, int]:
-    graph = onnx.shape_inference.infer_shapes(proto).graph
-    values = (*graph.input, *graph.value_info, *graph.output)
-    types = {value.name: value.type.tensor_type.elem_type for value in values}
-    return types | {tensor.name: tensor.data_type for tensor in graph.initializer}
-
-
-def _replace_nodes(proto: onnx.ModelProto, nodes: list[onnx.NodeProto]) -> None:
-    ordered = onnx.GraphProto(node=nodes)
-    del proto.graph.node[:]
-    proto.graph.node.extend(ordered.node)

@@ -4,61 +4,53 @@ import onnx
 from onnx import TensorProto
 
 from tpcnet.config import SIDE_MULTIPLE, padded_side
+from tpcnet.deploy.editing import Splice, rename_values, set_nodes
 from tpcnet.deploy.graph import INPUT, OUTPUT, Graph, set_interface
 from tpcnet.errors import require
 
-# TensorRT allows uint8 only at a graph's very ends, and its cast to uint8 truncates.
-_BEFORE = f"""
-before (uint8[N, H, W, 3] {INPUT}) => (float[N, 3, PH, PW] network_input)
-<float white = {{255}}, int64[2] multiple = {{{SIDE_MULTIPLE}, {SIDE_MULTIPLE}}},
- int64[2] almost = {{{SIDE_MULTIPLE - 1}, {SIDE_MULTIPLE - 1}}},
- int64[6] unpadded = {{0, 0, 0, 0, 0, 0}},
- int64[2] origin = {{0, 0}}, int64[2] sides = {{2, 3}}, float black = {{0}}>
-{{
-    levels = Cast <to = 1> ({INPUT})
-    planar = Transpose <perm = [0, 3, 1, 2]> (levels)
-    unit = Div (planar, white)
-    size = Shape <start = 2> (unit)
-    grown = Add (size, almost)
-    cells = Div (grown, multiple)
-    padded_size = Mul (cells, multiple)
-    margin = Sub (padded_size, size)
-    pads = Concat <axis = 0> (unpadded, margin)
-    network_input = Pad (unit, pads)
-}}"""
-_AFTER = f"""
-after (float[N, 3, PH, PW] network_output) => (uint8[N, H, W, 3] {OUTPUT})
-{{
-    cropped = Slice (network_output, origin, size, sides)
-    scaled = Mul (cropped, white)
-    clipped = Clip (scaled, black, white)
-    whole = Round (clipped)
-    interleaved = Transpose <perm = [0, 2, 3, 1]> (whole)
-    {OUTPUT} = Cast <to = 2> (interleaved)
-}}"""
+_ENDS = "ends"
+_NETWORK_ENDS = {INPUT: "network_input", OUTPUT: "network_output"}
 
 
 def with_uint8_ends(graph: Graph) -> Graph:
     """N×H×W×3 bytes of any size in, the same out: range, layout, padding and crop are inside."""
+    return graph.changed(_with_ends(graph, TensorProto.UINT8), uint8=True)
+
+
+def with_float_ends(graph: Graph) -> Graph:
+    """Likewise for floats in [0, 1]. It serves arrays on a GPU, and is never saved."""
+    return graph.changed(_with_ends(graph, TensorProto.FLOAT))
+
+
+def without_ends(graph: Graph) -> Graph:
+    """Undoes `with_uint8_ends`, on a graph of any size."""
     proto = graph.copy_proto()
-    renamed = {INPUT: "network_input", OUTPUT: "network_output"}
-    for node in proto.graph.node:
-        for names in (node.input, node.output):
-            names[:] = [renamed.get(name, name) for name in names]
-    before, after = onnx.parser.parse_graph(_BEFORE), onnx.parser.parse_graph(_AFTER)
-    public = {INPUT, OUTPUT, *renamed.values()}
-    for node in (*before.node, *after.node):
-        for names in (node.input, node.output):
-            names[:] = [name if name in public else f"ends.{name}" for name in names]
-        node.name = f"/{node.op_type}_{node.output[0]}"
-    for tensor in before.initializer:
-        tensor.name = f"ends.{tensor.name}"
-    ordered = onnx.GraphProto(node=[*before.node, *proto.graph.node, *after.node])
-    del proto.graph.node[:]
-    proto.graph.node.extend(ordered.node)
-    proto.graph.initializer.extend(before.initializer)
-    set_interface(proto, TensorProto.UINT8, ["batch", "height", "width", 3])
-    return graph.changed(proto, uint8=True)
+    inner = [node for node in proto.graph.node if not {INPUT, OUTPUT} & {*node.input, *node.output}]
+    inner = [node for node in inner if _NETWORK_ENDS[INPUT] not in node.output]
+    rename_values(inner, {new: old for old, new in _NETWORK_ENDS.items()})
+    set_interface(proto, TensorProto.FLOAT, ["batch", 3, "height", "width"])
+    set_nodes(proto, inner)
+    return graph.changed(proto, uint8=False)
+
+
+def _with_ends(graph: Graph, element_type: int) -> onnx.ModelProto:
+    """TensorRT allows uint8 only at a graph's very ends, and its cast to uint8 truncates."""
+    proto, of_bytes = graph.copy_proto(), element_type == TensorProto.UINT8
+    rename_values(proto.graph.node, _NETWORK_ENDS)
+    new, white = Splice(proto, _ENDS), 255.0 if of_bytes else 1.0
+    planar = new.Transpose(new.Cast(INPUT, to=TensorProto.FLOAT), perm=[0, 3, 1, 2])
+    size = new.Shape(planar, start=2)
+    padded = new.Mul(new.Div(new.Add(size, SIDE_MULTIPLE - 1), SIDE_MULTIPLE), SIDE_MULTIPLE)
+    pads = new.Concat([0] * 6, new.Sub(padded, size), axis=0)
+    new.Pad(new.Div(planar, white), pads, result=_NETWORK_ENDS[INPUT])
+    new.nodes += proto.graph.node
+    cropped = new.Slice(_NETWORK_ENDS[OUTPUT], [0, 0], size, [2, 3])
+    levels = new.Clip(new.Mul(cropped, white), 0.0, white)
+    interleaved = new.Transpose(new.Round(levels) if of_bytes else levels, perm=[0, 2, 3, 1])
+    new.Cast(interleaved, to=element_type, result=OUTPUT)
+    set_interface(proto, element_type, ["batch", "height", "width", 3])
+    new.finish()
+    return proto
 
 
 def input_shape(uint8: bool, batch: int, size: tuple[int, int]) -> tuple[int, int, int, int]:

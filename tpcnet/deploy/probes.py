@@ -1,11 +1,12 @@
 """The frames on which an artefact is checked when the user brings none."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyvips
 
+from tpcnet.deploy.profile import Profile
 from tpcnet.hardware import require_memory
 from tpcnet.pixels import Image
 from tpcnet.sources import SAMPLE_PHOTO
@@ -23,7 +24,6 @@ class Case:
 
 def fit(photo: Image, size: tuple[int, int]) -> Image:
     """Cropped or mirrored to `size`. Resizing would smooth away the noise of a dark photo."""
-    require_memory((1, *size), CHECK_BYTES_PER_PIXEL, "checking parity")
     margins = [(0, max(0, wanted - side)) for wanted, side in zip(size, photo.shape, strict=False)]
     grown = np.pad(photo, [*margins, (0, 0)], mode="symmetric")
     top, left = (grown.shape[0] - size[0]) // 2, (grown.shape[1] - size[1]) // 2
@@ -52,6 +52,7 @@ def standard_cases(
 ) -> list[Case]:
     """None has the size or the batch at which graphs are traced, unless the graph is fixed."""
     if fixed_size:
+        require_memory((1, *fixed_size), CHECK_BYTES_PER_PIXEL, "checking parity")
         photos = photos or [Case("sample photo", dark_photo(fixed_size)[None])]
         fitted = [Case(case.name, fit(case.images[0], fixed_size)[None]) for case in photos]
         return fitted + extreme_frames(fixed_size)
@@ -64,3 +65,13 @@ def standard_cases(
     if full_hd:
         cases.append(Case(f"{cases[0].name}, mirrored", fit(cases[0].images[0], FULL_HD)[None]))
     return cases + extreme_frames((72, 88))
+
+
+def within_profile(cases: list[Case], profile: Profile) -> list[Case]:
+    """Each image alone, cropped or mirrored to a size that an engine serves."""
+
+    def served(image: Image) -> Image:
+        height, width = np.clip(image.shape[:2], profile.smallest, profile.largest).tolist()
+        return fit(image, (height, width))[None]
+
+    return [replace(case, images=served(image)) for case in cases for image in case.images]

@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from tpcnet.deploy.graph import GraphInfo
+from tpcnet.deploy.graph import Graph, GraphInfo
 from tpcnet.deploy.interface import input_shape
 from tpcnet.errors import TPCNetError
 
 Size = tuple[int, int]
 
-_SMALLEST, _USUAL, _LARGEST = (8, 8), (720, 1280), (1920, 1920)  # 1080p, either way up
+_SMALLEST, _USUAL, _LARGEST = (1, 1), (720, 1280), (1920, 1920)  # 1080p, either way up
 
 
 @dataclass(frozen=True)
@@ -20,17 +20,24 @@ class Profile:
     max_batch: int = 1
 
     def __post_init__(self) -> None:
-        if not all(
-            a <= b <= c for a, b, c in zip(self.smallest, self.usual, self.largest, strict=True)
-        ):
+        if not self.serves(self.usual):
             raise TPCNetError(
                 f"the size {_text(self.usual)} is outside the profile from {_text(self.smallest)} "
                 f"to {_text(self.largest)}; change --min-size, --opt-size or --max-size"
             )
 
-    def shapes(self, uint8: bool) -> list[tuple[int, int, int, int]]:
+    def serves(self, size: Size) -> bool:
+        return all(a <= b <= c for a, b, c in zip(self.smallest, size, self.largest, strict=True))
+
+    def options(self) -> list[str]:
+        """Those of `tpcnet build` that give this profile."""
+        sizes = {"min": self.smallest, "opt": self.usual, "max": self.largest}
+        bounds = [f"--{name}-size={_text(size)}" for name, size in sizes.items()]
+        return [*bounds, f"--max-batch={self.max_batch}"]
+
+    def shapes(self, interleaved: bool) -> list[tuple[int, int, int, int]]:
         sizes = ((1, self.smallest), (1, self.usual), (self.max_batch, self.largest))
-        return [input_shape(uint8, batch, size) for batch, size in sizes]
+        return [input_shape(interleaved, batch, size) for batch, size in sizes]
 
     def __str__(self) -> str:
         batches = f", in batches of up to {self.max_batch}" if self.max_batch > 1 else ""
@@ -64,6 +71,17 @@ def make_profile(
     largest = largest or _each(max, _LARGEST, *given)
     usual = usual or _each(min, _each(max, _USUAL, smallest), largest)
     return Profile(smallest, usual, largest, max_batch)
+
+
+def profile_serving(graph: Graph, shape: tuple[int, ...]) -> Profile:
+    """For an input of `shape`. Few profiles serve all shapes, since each costs a build."""
+    size = (shape[1], shape[2]) if graph.interleaved else (shape[2], shape[3])
+    usual = make_profile(graph.info)
+    if graph.info.size or (shape[0] == 1 and usual.serves(size)):
+        return usual
+    step = 256 if shape[0] > 1 else 1024
+    largest = -(-size[0] // step) * step, -(-size[1] // step) * step
+    return Profile(_SMALLEST, largest, largest, max_batch=1 << (shape[0] - 1).bit_length())
 
 
 def _each(pick: Callable[[tuple[int, ...]], int], *sizes: Size) -> Size:

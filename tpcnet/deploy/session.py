@@ -3,12 +3,13 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import onnx
 
 from tpcnet.deploy.graph import INPUT, OUTPUT, Graph
 from tpcnet.deploy.half import with_real_rounding
 from tpcnet.errors import ModelError
-from tpcnet.pixels import Image
+from tpcnet.pixels import Image, as_input, run_on_images
 
 
 def open_session(proto: onnx.ModelProto, threads: int | None = None, exact: bool = False) -> Any:
@@ -22,6 +23,7 @@ def open_session(proto: onnx.ModelProto, threads: int | None = None, exact: bool
     if exact:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.enable_mem_pattern = False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
         return onnxruntime.InferenceSession(
             proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
@@ -36,14 +38,29 @@ class Evaluator:
     """Computes what a graph means, with FP16 values really rounded, and inner values on request."""
 
     def __init__(self, graph: Graph, inner_values: Sequence[str] = ()) -> None:
-        half = graph.info.precision == "fp16"
-        proto = with_real_rounding(graph.proto) if half else graph.copy_proto()
+        proto, self._takes_bytes = graph.copy_proto(), graph.info.uint8
         proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in inner_values)
+        proto = with_real_rounding(proto) if graph.has_half else proto
         self._session, self._inner = open_session(proto, exact=True), list(inner_values)
 
     def __call__(self, batch: Image) -> Image:
         output: Image = self._session.run([OUTPUT], {INPUT: batch})[0]
         return output
 
+    def enhance(self, images: Image) -> Image:
+        return run_on_images(self, images, self._takes_bytes)
+
     def inner(self, batch: Image) -> dict[str, Image]:
         return dict(zip(self._inner, self._session.run(self._inner, {INPUT: batch}), strict=True))
+
+
+def shapes_of(graph: Graph, values: list[str], size: tuple[int, int]) -> dict[str, tuple[int, ...]]:
+    """For one image of `size`, or of the graph's own size. Shape inference cannot tell them."""
+    proto = graph.copy_proto()
+    values = list(dict.fromkeys(values))
+    for name in values:
+        proto.graph.node.append(onnx.helper.make_node("Shape", [name], [f"{name}.shape"]))
+    evaluator = Evaluator(graph.changed(proto), [f"{name}.shape" for name in values])
+    blank = np.zeros((1, *(graph.info.size or size), 3), np.uint8)
+    shapes = evaluator.inner(as_input(blank, graph.info.uint8)).values()
+    return {name: tuple(shape.tolist()) for name, shape in zip(values, shapes, strict=True)}

@@ -1,31 +1,19 @@
 """Holding an artefact against the reference."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator
+from functools import partial
 
 import torch
 
 from tpcnet.deploy.divergence import SPREAD_OUT, first_divergence
+from tpcnet.deploy.findings import Enhance, Finding, compare
 from tpcnet.deploy.graph import Graph
-from tpcnet.deploy.parity import Parity, describe_gate, measure
+from tpcnet.deploy.parity import describe_gate
 from tpcnet.deploy.probes import Case
 from tpcnet.deploy.session import Evaluator
 from tpcnet.errors import ParityError
 from tpcnet.model import TPCNet
 from tpcnet.pixels import Image, Runner, run_on_images
-
-
-@dataclass(frozen=True)
-class Finding:
-    case: Case
-    parity: Parity
-    passed: bool
-
-    def __str__(self) -> str:
-        count, height, width, _ = self.case.images.shape
-        outcome = "finite" if self.passed and not self.case.is_photo else self.parity
-        verdict = "ok  " if self.passed else "FAIL"
-        return f"{verdict} {self.case.name} ({count} of {height}x{width}): {outcome}"
 
 
 def reference_runner(reference: TPCNet) -> Runner:
@@ -37,23 +25,13 @@ def reference_runner(reference: TPCNet) -> Runner:
 
 
 def check(
-    enhance: Callable[[Image], Image], precision: str, reference: TPCNet, cases: list[Case]
+    enhance: Enhance, precision: str, reference: TPCNet, cases: list[Case]
 ) -> Iterator[Finding]:
-    """`enhance` maps a batch of N×H×W×3 images to results of that shape, as floats or bytes."""
-    for case in cases:
-        expected = run_on_images(reference_runner(reference), case.images)
-        parity = measure(enhance(case.images), expected)
-        yield Finding(case, parity, parity.passes(precision) if case.is_photo else parity.finite)
+    return compare(enhance, partial(run_on_images, reference_runner(reference)), precision, cases)
 
 
 def check_graph(graph: Graph, reference: TPCNet, cases: list[Case]) -> Iterator[Finding]:
-    evaluator = Evaluator(graph)
-    return check(
-        lambda images: run_on_images(evaluator, images, graph.info.uint8),
-        graph.info.precision,
-        reference,
-        cases,
-    )
+    return check(Evaluator(graph).enhance, graph.info.precision, reference, cases)
 
 
 def require_parity(graph: Graph, reference: TPCNet, cases: list[Case]) -> list[Finding]:

@@ -37,6 +37,11 @@ def child(folder: Path, names: tuple[str, ...]) -> Path | None:
     return found[0] if found else None
 
 
+def photos_in(paths: list[Path]) -> list[Path]:
+    """The files that are named, and the photos under the folders that are."""
+    return [file for path in paths for file in (photos_under(path) if path.is_dir() else [path])]
+
+
 def photos_under(folder: Path) -> list[Path]:
     """Every photo below `folder`. Images in other formats are refused, not passed over."""
     paths = [

@@ -18,7 +18,7 @@ from tpcnet.errors import ModelError
 from tpcnet.files import StrPath, write_atomically
 from tpcnet.model.authors import our_key
 from tpcnet.model.network import TPCNet
-from tpcnet.sources import CHECKPOINT_FORMAT, locate, read_checkpoint_config
+from tpcnet.sources import CHECKPOINT_FORMAT, ModelSource, locate, read_checkpoint_config
 
 _WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model")
 
@@ -64,6 +64,10 @@ def load_checkpoint(
     _check_tensors(source.path, tensors, model := _blank(config))
     model.load_state_dict(tensors)
     return model.eval()
+
+
+def load_source(source: ModelSource) -> TPCNet:
+    return load_checkpoint(source.path, source.colour_space, source.output_gain)
 
 
 def weights_digest(model: TPCNet) -> str:

@@ -9,7 +9,6 @@ import numpy as np
 from tpcnet.errors import ImageError
 from tpcnet.media import pairs
 from tpcnet.media.photo import is_photo, read_photo
-from tpcnet.media.sheets import thumbnail
 from tpcnet.pixels import Image, from_unit, to_unit
 from tpcnet.training.metrics import Metric
 
@@ -60,7 +59,7 @@ def score(
         scores = {name: metric(result, truth) for name, metric in metrics.items()}
     except ImageError as error:
         raise ImageError(f"{item.given}: {error}") from error
-    return scores, [thumbnail(image) for image in (given, result, truth) if image is not None]
+    return scores, [image for image in (given, result, truth) if image is not None]
 
 
 def _with_outputs(items: list[Item], outputs: Path) -> list[Item]:

@@ -13,6 +13,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from tpcnet.config import ModelConfig
 from tpcnet.errors import TPCNetError, UnavailableError
 from tpcnet.model import TPCNet
+from tpcnet.model.attention import CrossGuidedAttention
 from tpcnet.model.blocks import DualBlock, GuidedBlock
 from tpcnet.training.losses import Loss, PeakWatch
 from tpcnet.training.optimiser import Optimiser
@@ -56,6 +57,9 @@ class Learner:
         self, model: TPCNet, recipe: Recipe, device: torch.device, *, bf16: bool, compiled: bool
     ) -> None:
         self.recipe, self._device, self._bf16 = recipe, device, bf16
+        for module in model.modules():
+            if isinstance(module, CrossGuidedAttention) and recipe.first_temperature:
+                module.temperature.detach().clamp_(min=recipe.first_temperature)
         self.model = model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.average: TPCNet = copy.deepcopy(self.model).requires_grad_(False).eval()
         self._optimiser = Optimiser(self.model, recipe)

@@ -27,7 +27,7 @@ from tpcnet.training.recipe import Recipe
 from tpcnet.training.scenes import hold_out
 from tpcnet.training.state import Progress, State, load_state, save_state
 from tpcnet.training.store import PairStore
-from tpcnet.training.validation import plot_curves, validate
+from tpcnet.training.validation import WELL_LIT, plot_curves, validate
 from tpcnet.training.variety import vary
 
 log = logging.getLogger(__name__)
@@ -101,11 +101,13 @@ class _Run:
 
     def until_done(self, started: float, on_step: Callable[[Progress], None]) -> Progress:
         job, progress = self.job, self.progress
+        if progress.finished and self.cluster.leads:
+            self._publish()
         deadline = started + 60 * (job.pause_after_minutes or math.inf)
         durations: deque[float] = deque(maxlen=50)
         losses: deque[float] = deque(maxlen=_LOSS_WINDOW)
         last_saved = last_step = time.monotonic()
-        overflows, paused = 0, False
+        overflows, paused, warm = 0, False, False
         while not (progress.finished or paused):
             loss = self._step()
             overflows = overflows + 1 if math.isnan(loss) else 0
@@ -118,8 +120,10 @@ class _Run:
                 losses.append(loss)
 
             now = time.monotonic()
-            durations.append(now - last_step)
-            progress.seconds += now - last_step
+            if warm:  # a process's first step is mostly compiling, which is not training time
+                durations.append(now - last_step)
+                progress.seconds += now - last_step
+            warm = True
             last_step = now
             plan = self._planned_steps(durations), now > deadline
             progress.total_steps, paused = self.cluster.agree(plan)
@@ -137,8 +141,6 @@ class _Run:
             ):
                 self._save()
                 last_saved = now
-        if self.cluster.leads:
-            self._publish()
         return progress
 
     def _step(self) -> float:
@@ -146,18 +148,18 @@ class _Run:
         chance = Chance(recipe.batch, cluster.device, recipe.seed, progress.step, cluster.rank)
         dark, lit = self.store.crops(chance, recipe.crop, recipe.vary_scale)
         if recipe.vary_scenes:
-            dark, lit = vary(dark, lit, chance)
+            dark, lit = vary(dark, lit, chance, recipe.made_share)
         rate = recipe.rate_at(progress.step, progress.total_steps, self.steps_per_epoch)
         progress.step += 1
         return self.learner.step(dark, lit, progress.step, rate)
 
     def _planned_steps(self, durations: deque[float]) -> int:
-        """With a time budget, as many as fit. The median ignores compiling and validating."""
+        """With a time budget, as many as fit. The median ignores pauses to validate."""
         progress = self.progress
         if self.recipe.minutes is None:
             return progress.total_steps
         remaining = 60 * self.recipe.minutes - progress.seconds
-        if remaining > 0 and len(durations) < 5:
+        if not durations or (remaining > 0 and len(durations) < 5):
             return max(progress.total_steps, progress.step + 1)
         return progress.step + max(0, int(remaining / median(durations)))
 
@@ -186,10 +188,9 @@ class _Run:
         job, progress = self.job, self.progress
         weights = balanced(self.learner.average)
         save_checkpoint(weights, job.weights_path("last"))
-        if progress.validations:
-            best = max(progress.validations, key=lambda row: sum(row[n] for n in self.held_out))
-            if best["step"] == progress.step:
-                save_checkpoint(weights, job.weights_path("best"))
+        best = max(progress.validations, key=_dark_score, default=None)
+        if best and best["step"] == progress.step:
+            save_checkpoint(weights, job.weights_path("best"))
         if progress.losses:
             plot_curves(progress, job.output / "curves.png")
 
@@ -207,6 +208,10 @@ class _Run:
                 f"{self.job.output} holds a run that differs in {', '.join(changed)}; "
                 "repeat its command to resume it, or choose another folder with -o"
             )
+
+
+def _dark_score(scores: dict[str, float]) -> float:
+    return sum(score for label, score in scores.items() if label not in ("step", WELL_LIT))
 
 
 def _length(recipe: Recipe) -> list[Any]:

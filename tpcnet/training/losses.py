@@ -97,6 +97,9 @@ class Loss(nn.Module):
     def _distance(self, output: Tensor, target: Tensor) -> Tensor:
         recipe = self.recipe
         total = recipe.l1 * F.l1_loss(output, target)
+        if recipe.rms:
+            squares = (output - target).square().mean((1, 2, 3))
+            total = total + recipe.rms * (squares + 1e-5).sqrt().mean()
         if recipe.ssim:
             total = total + recipe.ssim * (1 - ssim(output, target))
         if recipe.edge:

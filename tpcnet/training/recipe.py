@@ -7,7 +7,10 @@ from typing import Literal
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults are the `general` preset, from which the shipped weights come."""
+    """The defaults are the `general` preset.
+
+    A new field's default must be what runs did without it, so that their saved states resume.
+    """
 
     # Length: the first of these that is set.
     minutes: float | None = None
@@ -30,6 +33,7 @@ class Recipe:
     ema_decay: float = 0.998
 
     l1: float = 1.0
+    rms: float = 0.0  # of each sample, so that it weighs samples as mean PSNR does
     ssim: float = 0.25
     edge: float = 0.0
     perceptual: float = 0.0
@@ -43,6 +47,10 @@ class Recipe:
 
     vary_scale: bool = True
     vary_scenes: bool = True
+    made_share: float = 0.4  # of samples that are made from the well-lit photo alone
+
+    # At 1, attention is nearly uniform over a head's channels, and training does not raise it.
+    first_temperature: float | None = None
 
     def rate_at(self, step: int, total_steps: int, steps_per_epoch: int) -> float:
         warmup = 3 * steps_per_epoch if self.warmup_steps is None else self.warmup_steps
@@ -56,6 +64,16 @@ class Recipe:
 
 PRESETS = {
     "general": Recipe(),
+    "polish": Recipe(
+        learning_rate=1.5e-3,
+        decay_share=0.7,
+        l1=0.3,
+        rms=1.0,
+        ssim=0.2,
+        tint=1.5,
+        made_share=0.25,
+        first_temperature=3.0,
+    ),
     "finetune": Recipe(epochs=100, learning_rate=4e-4, warmup_steps=30, vary_scenes=False),
     "paper": Recipe(
         batch=8,

@@ -15,6 +15,7 @@ from tpcnet.pixels import Image, from_network, psnr, to_network
 from tpcnet.training.state import Progress
 from tpcnet.training.store import load_rgb
 
+WELL_LIT = "well lit"
 _PAIRS_PER_SET = 8
 _WELL_LIT_PER_SET = 2
 _LARGEST_SIDE = 1024
@@ -28,7 +29,7 @@ def validate(
     rows = []
     for name, pairs in sets.items():
         cases = [(name, pair.dark, pair.lit) for pair in pairs[:_PAIRS_PER_SET]]
-        cases += [("well lit", pair.lit, pair.lit) for pair in pairs[:_WELL_LIT_PER_SET]]
+        cases += [(WELL_LIT, pair.lit, pair.lit) for pair in pairs[:_WELL_LIT_PER_SET]]
         for label, *paths in cases:
             side = min(max_side or _LARGEST_SIDE, _LARGEST_SIDE)
             given, wanted = (load_rgb(path, side) for path in paths)
@@ -45,8 +46,11 @@ def plot_curves(progress: Progress, path: Path) -> None:
     loss.plot(*zip(*progress.losses, strict=True))
     loss.set(xlabel="step", ylabel="training loss")
     steps = [scores["step"] for scores in progress.validations]
-    for label in sorted(progress.validations[0].keys() - {"step"} if steps else ()):
-        values = [scores[label] for scores in progress.validations]
+    # By position, since labels hold folder names, which may change when a run resumes.
+    curves = list(zip(*(scores.values() for scores in progress.validations), strict=True))
+    for label, values in zip(progress.validations[-1] if steps else (), curves, strict=True):
+        if label == "step":
+            continue
         quality.plot(steps, values, "o-", label=label.replace("$", r"\$"))
         quality.legend()
     quality.set(xlabel="step", ylabel="held-out PSNR (dB)")

@@ -7,13 +7,13 @@ from torch.nn import functional as F
 from tpcnet.training.chance import Chance
 from tpcnet.training.sensor import add_noise, compress
 
-# The shares of samples that are made from the well-lit photo alone. The rest are real pairs.
-WELL_LIT, DARKENED, NIGHT = 0.10, 0.18, 0.12
+# How the made samples divide. The rest of them are night scenes.
+WELL_LIT, DARKENED = 0.25, 0.45
 
 
-def vary(dark: Tensor, lit: Tensor, chance: Chance) -> tuple[Tensor, Tensor]:
-    kind = chance.uniform()
-    well_lit, made = kind < WELL_LIT, kind < WELL_LIT + DARKENED + NIGHT
+def vary(dark: Tensor, lit: Tensor, chance: Chance, made_share: float) -> tuple[Tensor, Tensor]:
+    kind = chance.uniform() / made_share
+    well_lit, made = kind < WELL_LIT, kind < 1
     night = made & (kind >= WELL_LIT + DARKENED)
     side = lit.shape[2]
 

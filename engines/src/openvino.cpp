@@ -1,0 +1,89 @@
+#include <algorithm>
+#include <openvino/openvino.hpp>
+
+#include "backend.hpp"
+
+namespace tpcnet {
+namespace {
+
+// About 22 GB in FP32. Past it the system would sooner kill the program than refuse the memory.
+constexpr long long kMostPixels = 4096LL * 4096;
+
+class OpenVino final : public Backend {
+ public:
+  OpenVino(const std::filesystem::path& path, const Options& options)
+      : path_(path.string()), options_(options) {
+    try {
+      model_ = core_.read_model(path_);
+    } catch (const std::exception& error) {
+      throw Error(path_ + " is truncated or is not ONNX; export it again. " + error.what());
+    }
+    if (model_->inputs().size() != 1 || model_->input().get_element_type() != ov::element::u8) {
+      throw Error(path_ + kNeedsBytes);
+    }
+    const auto native = core_.get_property("CPU", ov::device::capabilities);
+    if (options.bf16 && std::count(native.begin(), native.end(), "BF16") == 0) {
+      throw Error("this CPU has no BF16; leave Options::bf16 off");
+    }
+  }
+
+  std::string name() const override { return "OpenVINO on the CPU"; }
+
+  void enhance(Input input, Output output) override {
+    const int height = input.height, width = input.width;
+    try {
+      prepare(height, width);
+      copy_on_host(input, packed(request_.get_input_tensor().data<std::uint8_t>(), height, width));
+      request_.infer();
+      const std::uint8_t* result = request_.get_output_tensor().data<std::uint8_t>();
+      copy_on_host(packed(result, height, width), output);
+    } catch (const Error&) {
+      throw;
+    } catch (const std::exception& error) {
+      throw Error("OpenVINO failed on " + size_text(height, width) +
+                  " pixels; if memory ran out, scale the image down. " + error.what());
+    }
+  }
+
+ private:
+  // Compiling for one size takes under a second, and runs 1.6 times as fast.
+  void prepare(int height, int width) {
+    const ov::Shape shape{1, std::size_t(height), std::size_t(width), 3};
+    if (shape == shape_) return;
+    if (const auto own = model_->input().get_partial_shape(); !own.compatible(shape)) {
+      throw Error(path_ + " is fixed at " + size_text(own[1].get_length(), own[2].get_length()) +
+                  ", and was given " + size_text(height, width) + "; export it without --size");
+    }
+    if (1LL * height * width > kMostPixels) {
+      throw Error(size_text(height, width) +
+                  " is over the limit of 16.7 megapixels; use tpcnet in Python, which tiles");
+    }
+    shape_ = {};
+    request_ = {};
+    const auto sized = model_->clone();
+    sized->reshape(shape);
+    const auto precision = options_.bf16 ? ov::element::bf16 : ov::element::f32;
+    request_ = core_
+                   .compile_model(sized, "CPU", ov::hint::inference_precision(precision),
+                                  ov::hint::performance_mode(ov::hint::PerformanceMode::LATENCY),
+                                  ov::inference_num_threads(options_.threads),
+                                  ov::hint::enable_cpu_pinning(false))
+                   .create_infer_request();
+    shape_ = shape;
+  }
+
+  std::string path_;
+  Options options_;
+  ov::Core core_;
+  std::shared_ptr<ov::Model> model_;
+  ov::InferRequest request_;
+  ov::Shape shape_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_graph(const std::filesystem::path& path, const Options& options) {
+  return std::make_unique<OpenVino>(path, options);
+}
+
+}  // namespace tpcnet

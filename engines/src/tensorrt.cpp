@@ -1,0 +1,235 @@
+#include <NvInferRuntime.h>
+#include <cuda_runtime_api.h>
+
+#include <fstream>
+#include <iterator>
+#include <mutex>
+#include <utility>
+
+#include "backend.hpp"
+
+namespace tpcnet {
+namespace {
+
+constexpr const char* kInput = "image";
+constexpr const char* kOutput = "enhanced";
+const std::string kNoMemory =
+    "the GPU has too little free memory; stop other programs on it, or scale the image down";
+
+void check(cudaError_t status) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // so that it does not surface again in the caller's own checks
+  if (status == cudaErrorMemoryAllocation) throw Error(kNoMemory);
+  throw Error(std::string("CUDA failed: ") + cudaGetErrorString(status) + "; see nvidia-smi");
+}
+
+template <auto destroy>
+struct Destroy {
+  template <typename T>
+  void operator()(T* handle) const {
+    destroy(handle);
+  }
+};
+using DeviceBytes = std::unique_ptr<std::uint8_t, Destroy<cudaFree>>;
+using PinnedBytes = std::unique_ptr<std::uint8_t, Destroy<cudaFreeHost>>;
+using Stream = std::unique_ptr<CUstream_st, Destroy<cudaStreamDestroy>>;
+using Event = std::unique_ptr<CUevent_st, Destroy<cudaEventDestroy>>;
+using Graph = std::unique_ptr<CUgraph_st, Destroy<cudaGraphDestroy>>;
+using GraphLaunch = std::unique_ptr<CUgraphExec_st, Destroy<cudaGraphExecDestroy>>;
+
+// CUDA hands out its objects through the first argument.
+template <typename Owner, typename Raw, typename... Parameters, typename... Arguments>
+Owner make(cudaError_t (*create)(Raw**, Parameters...), Arguments... arguments) {
+  Raw* raw = nullptr;
+  check(create(&raw, arguments...));
+  return Owner(static_cast<typename Owner::pointer>(raw));
+}
+
+// TensorRT keeps the first logger that it is given, so there is one for the process.
+class Logger final : public nvinfer1::ILogger {
+ public:
+  static Logger& instance() {
+    static Logger logger;
+    return logger;
+  }
+  void log(Severity severity, const char* message) noexcept override {
+    const std::lock_guard lock(turn_);
+    if (severity <= Severity::kERROR) errors_ += std::string(" ") + message;
+  }
+  Error failure(const std::string& what) {
+    const std::lock_guard lock(turn_);
+    const std::string causes = std::exchange(errors_, {});
+    const bool memory = causes.find("OutOfMemory") != std::string::npos;
+    return Error((memory ? kNoMemory : what) + ". TensorRT says:" + causes);
+  }
+
+ private:
+  std::mutex turn_;
+  std::string errors_;
+};
+
+// Makes an engine's GPU current on the calling thread, and puts the caller's back.
+class OnGpu {
+ public:
+  explicit OnGpu(int gpu) : gpu_(gpu) {
+    check(cudaGetDevice(&before_));
+    if (before_ != gpu_) check(cudaSetDevice(gpu_));
+  }
+  OnGpu(const OnGpu&) = delete;
+  ~OnGpu() {
+    if (before_ != gpu_) cudaSetDevice(before_);
+  }
+
+ private:
+  int gpu_, before_ = 0;
+};
+
+class TensorRt final : public Backend {
+ public:
+  explicit TensorRt(const std::filesystem::path& path) : path_(path.string()) {
+    // Without a driver, createInferRuntime may return a wild pointer.
+    int count = 0;
+    if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess || !count) {
+      throw Error(std::string("no GPU: ") + cudaGetErrorString(status) +
+                  "; install an NVIDIA driver, or open the .onnx graph to run on the CPU");
+    }
+    check(cudaGetDevice(&gpu_));
+    std::ifstream file(path, std::ios::binary);
+    if (!file) throw Error("cannot read " + path_ + "; check its permissions");
+    const std::string plan(std::istreambuf_iterator<char>(file), {});
+    runtime_.reset(nvinfer1::createInferRuntime(Logger::instance()));
+    if (runtime_) engine_.reset(runtime_->deserializeCudaEngine(plan.data(), plan.size()));
+    if (!engine_) {
+      throw Logger::instance().failure(
+          path_ + " is truncated, or is for another TensorRT version or GPU than this program's " +
+          name() + "; build it again here with: tpcnet build GRAPH.onnx -o " + path_);
+    }
+    if (engine_->getTensorDataType(kInput) != nvinfer1::DataType::kUINT8) {
+      throw Error(path_ + kNeedsBytes);
+    }
+    stream_ = make<Stream>(cudaStreamCreateWithFlags, cudaStreamNonBlocking);
+    idle_ = make<Event>(cudaEventCreateWithFlags, cudaEventDisableTiming);
+  }
+
+  ~TensorRt() override { cudaEventSynchronize(idle_.get()); }
+
+  std::string name() const override {
+    return "TensorRT " + std::to_string(NV_TENSORRT_MAJOR) + "." +
+           std::to_string(NV_TENSORRT_MINOR) + " on GPU " + std::to_string(gpu_);
+  }
+
+  void enhance(Input input, Output output) override {
+    const OnGpu current(gpu_);
+    Sized& sized = prepare(input.height, input.width);
+    std::uint8_t* pinned = sized.pinned.get();
+    cudaStream_t stream = stream_.get();
+    copy_on_host(input, packed(pinned, input.height, input.width));
+    check(cudaStreamWaitEvent(stream, idle_.get(), 0));
+    check(cudaMemcpyAsync(sized.input.get(), pinned, sized.bytes, cudaMemcpyHostToDevice, stream));
+    launch(sized, stream);
+    check(cudaMemcpyAsync(pinned, sized.output.get(), sized.bytes, cudaMemcpyDeviceToHost, stream));
+    check(cudaStreamSynchronize(stream));
+    copy_on_host(packed<const std::uint8_t>(pinned, input.height, input.width), output);
+  }
+
+  void enhance_on_device(Input input, Output output, void* caller) override {
+    const OnGpu current(gpu_);
+    Sized& sized = prepare(input.height, input.width);
+    const auto stream = static_cast<cudaStream_t>(caller);
+    check(cudaStreamWaitEvent(stream, idle_.get(), 0));  // the last call's stream may be another
+    copy_on_device(input, packed(sized.input.get(), input.height, input.width), stream);
+    launch(sized, stream);
+    copy_on_device(packed<const std::uint8_t>(sized.output.get(), input.height, input.width),
+                   output, stream);
+    check(cudaGetLastError());
+    check(cudaEventRecord(idle_.get(), stream));
+  }
+
+ private:
+  struct Sized {
+    int height = 0, width = 0;
+    std::size_t bytes = 0;
+    DeviceBytes input, output, workspace;
+    PinnedBytes pinned;
+    std::unique_ptr<nvinfer1::IExecutionContext> context;
+    GraphLaunch graph;  // empty where the engine cannot be captured
+  };
+
+  void check_profile(int height, int width) const {
+    using Bound = nvinfer1::OptProfileSelector;
+    const auto low = engine_->getProfileShape(kInput, 0, Bound::kMIN);
+    const auto high = engine_->getProfileShape(kInput, 0, Bound::kMAX);
+    if (height < low.d[1] || width < low.d[2] || height > high.d[1] || width > high.d[2]) {
+      throw Error(path_ + " serves " + size_text(low.d[1], low.d[2]) + " to " +
+                  size_text(high.d[1], high.d[2]) + ", and was given " + size_text(height, width) +
+                  "; build it again with other --min-size and --max-size");
+    }
+  }
+
+  Sized& prepare(int height, int width) {
+    if (sized_ && sized_->height == height && sized_->width == width) return *sized_;
+    check_profile(height, width);
+    check(cudaEventSynchronize(idle_.get()));
+    sized_.reset();
+
+    auto sized = std::make_unique<Sized>();
+    sized->height = height;
+    sized->width = width;
+    sized->bytes = 3 * std::size_t(height) * std::size_t(width);
+    sized->context.reset(
+        engine_->createExecutionContext(nvinfer1::ExecutionContextAllocationStrategy::kUSER_MANAGED));
+    auto* context = sized->context.get();
+    if (!context || !context->setInputShape(kInput, nvinfer1::Dims4{1, height, width, 3})) {
+      throw Logger::instance().failure("cannot set up " + path_ + "; build it again");
+    }
+    const std::size_t workspace = context->updateDeviceMemorySizeForShapes();
+    sized->workspace = make<DeviceBytes, void>(cudaMalloc, workspace);
+    sized->input = make<DeviceBytes, void>(cudaMalloc, sized->bytes);
+    sized->output = make<DeviceBytes, void>(cudaMalloc, sized->bytes);
+    sized->pinned = make<PinnedBytes, void>(cudaMallocHost, sized->bytes);
+    context->setDeviceMemoryV2(sized->workspace.get(), static_cast<std::int64_t>(workspace));
+    context->setTensorAddress(kInput, sized->input.get());
+    context->setTensorAddress(kOutput, sized->output.get());
+    capture(*sized);
+    sized_ = std::move(sized);
+    return *sized_;
+  }
+
+  // At small sizes, launching the kernels one by one costs more than running them.
+  void capture(Sized& sized) {
+    cudaStream_t stream = stream_.get();
+    launch(sized, stream);  // the first run sets things up, which a capture does not allow
+    check(cudaStreamSynchronize(stream));
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+    const bool enqueued = sized.context->enqueueV3(stream);
+    cudaGraph_t raw = nullptr;
+    const bool captured = cudaStreamEndCapture(stream, &raw) == cudaSuccess;
+    const Graph graph(raw);
+    cudaGetLastError();
+    if (enqueued && captured) sized.graph = make<GraphLaunch>(cudaGraphInstantiateWithFlags, raw, 0);
+  }
+
+  void launch(Sized& sized, cudaStream_t stream) {
+    if (sized.graph) {
+      check(cudaGraphLaunch(sized.graph.get(), stream));
+    } else if (!sized.context->enqueueV3(stream)) {
+      throw Logger::instance().failure("cannot run " + path_ + "; build it again");
+    }
+  }
+
+  std::string path_;
+  int gpu_ = 0;
+  std::unique_ptr<nvinfer1::IRuntime> runtime_;
+  std::unique_ptr<nvinfer1::ICudaEngine> engine_;
+  Stream stream_;
+  Event idle_;
+  std::unique_ptr<Sized> sized_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> open_engine(const std::filesystem::path& path) {
+  return std::make_unique<TensorRt>(path);
+}
+
+}  // namespace tpcnet

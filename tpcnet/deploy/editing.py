@@ -1,0 +1,67 @@
+"""Small tools for changing an ONNX graph."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+
+def element_types(proto: onnx.ModelProto) -> dict[str, int]:
+    graph = onnx.shape_inference.infer_shapes(proto).graph
+    values = (*graph.input, *graph.value_info, *graph.output)
+    types = {value.name: value.type.tensor_type.elem_type for value in values}
+    return types | {tensor.name: tensor.data_type for tensor in graph.initializer}
+
+
+def set_nodes(proto: onnx.ModelProto, nodes: Iterable[onnx.NodeProto]) -> None:
+    """`nodes` come in order. Those that no output needs are dropped, with their constants."""
+    graph, kept = proto.graph, []
+    needed = {value.name for value in graph.output}
+    for node in reversed(list(nodes)):
+        if needed.intersection(node.output):
+            needed.update(node.input)
+            kept.append(node)
+    ordered = onnx.GraphProto(node=kept[::-1])
+    del graph.node[:]
+    graph.node.extend(ordered.node)
+    for index in reversed(range(len(graph.initializer))):
+        if graph.initializer[index].name not in needed:
+            del graph.initializer[index]
+
+
+def rename_values(nodes: Iterable[onnx.NodeProto], new_names: dict[str, str]) -> None:
+    for node in nodes:
+        for names in (node.input, node.output):
+            names[:] = [new_names.get(name, name) for name in names]
+
+
+class Splice:
+    """Collects a graph's nodes, old and new. `splice.Add(a, 1)` adds one and names its result."""
+
+    def __init__(self, proto: onnx.ModelProto, label: str) -> None:
+        self.proto, self.nodes = proto, list[onnx.NodeProto]()
+        self.scope = ""  # the module that new nodes belong to
+        self._label = label
+
+    def __getattr__(self, operator: str) -> Any:
+        def add(*operands: Any, result: str | None = None, **attributes: Any) -> str:
+            name = f"{self._label}.{len(self.nodes)}"
+            inputs = [each if isinstance(each, str) else self._constant(each) for each in operands]
+            full_name = f"{self.scope}/{operator}_{name}"
+            node = helper.make_node(operator, inputs, [result or name], full_name, **attributes)
+            self.nodes.append(node)
+            return result or name
+
+        return add
+
+    def finish(self) -> None:
+        set_nodes(self.proto, self.nodes)
+
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(value)
+        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        name = f"{self._label}.constant.{len(self.proto.graph.initializer)}"
+        self.proto.graph.initializer.append(numpy_helper.from_array(array, name))
+        return name

@@ -1,0 +1,32 @@
+"""Holding one way to enhance against another, case by case."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from tpcnet.deploy.parity import Parity, measure
+from tpcnet.deploy.probes import Case
+from tpcnet.pixels import Image, to_unit
+
+Enhance = Callable[[Image], Image]  # N×H×W×3 images to results of that shape, as floats or bytes
+
+
+@dataclass(frozen=True)
+class Finding:
+    case: Case
+    parity: Parity
+    passed: bool
+
+    def __str__(self) -> str:
+        count, height, width, _ = self.case.images.shape
+        outcome = "finite" if self.passed and not self.case.is_photo else self.parity
+        verdict = "ok  " if self.passed else "FAIL"
+        return f"{verdict} {self.case.name} ({count} of {height}x{width}): {outcome}"
+
+
+def compare(
+    enhance: Enhance, expect: Enhance, precision: str, cases: list[Case]
+) -> Iterator[Finding]:
+    for case in cases:
+        expected = to_unit(expect(case.images))
+        parity = measure(enhance(case.images), expected)
+        yield Finding(case, parity, parity.passes(precision) if case.is_photo else parity.finite)

@@ -1,0 +1,1 @@
+"""INT8: which layers, with which ranges, and the graph that follows from them."""

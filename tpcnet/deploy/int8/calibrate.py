@@ -1,0 +1,76 @@
+"""Choosing the layers that can go to INT8, by measuring the harm that each does alone."""
+
+import bisect
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from tpcnet.deploy.graph import Graph
+from tpcnet.deploy.int8.arithmetic import shares
+from tpcnet.deploy.int8.quantise import largest_inputs, only, quantise
+from tpcnet.deploy.int8.ranges import Ranges
+from tpcnet.deploy.islands import FP32_ISLANDS
+from tpcnet.deploy.parity import MAX_BRIGHTNESS_SHIFT, MIN_PSNR, measure
+from tpcnet.deploy.probes import fit
+from tpcnet.deploy.session import Evaluator
+from tpcnet.errors import ModelError, ParityError
+from tpcnet.pixels import Image, as_input, digest, to_unit
+
+# Photos that calibration never saw reach further and come out worse than those that it did.
+_HEADROOM, _MARGIN_DB = 1.25, 6.0
+_NARROWEST = 8  # below it a layer fills no vector of bytes, and INT8 only adds conversions
+_RANKING_PHOTOS, _RANKING_SIZE, _JUDGING_SIZE = 6, (48, 64), (96, 128)
+
+Progress = Callable[[list[str]], Iterable[str]]
+
+
+def calibrate(graph: Graph, photos: list[Image], progress: Progress = iter) -> Ranges:
+    """As many layers as stay well inside the gate on `photos`, the most harmless first."""
+    if graph.info.size:
+        raise ModelError("a graph of fixed size cannot be calibrated; pass --calibrate to export")
+    takes_bytes = graph.info.uint8
+    largest = largest_inputs(graph, (as_input(photo[None], takes_bytes) for photo in photos))
+    ranges = {name: float(f"{max(_HEADROOM * largest[name], 1e-3):.4g}") for name in _able(graph)}
+    every_layer, exact = quantise(graph, ranges).proto, Evaluator(graph)
+
+    def with_int8(layers: list[str], images: Image) -> Image:
+        return to_unit(Evaluator(only(layers, graph, every_layer)).enhance(images))
+
+    few = _batch(photos[:: -(-len(photos) // _RANKING_PHOTOS)], _RANKING_SIZE, takes_bytes)
+    wanted, share_of = to_unit(exact.enhance(few)), shares(graph)
+    harm = {
+        name: np.square(with_int8([name], few) - wanted).mean() / share_of[name]
+        for name in progress(list(ranges))
+    }
+    order = sorted(harm, key=harm.__getitem__)
+
+    judged = _batch(photos, _JUDGING_SIZE, takes_bytes)
+    expected = to_unit(exact.enhance(judged))
+
+    def too_many(count: int) -> bool:
+        parity = measure(with_int8(order[: count + 1], judged), expected)
+        close = parity.psnr >= MIN_PSNR["int8"] + _MARGIN_DB
+        return not (close and parity.brightness <= MAX_BRIGHTNESS_SHIFT / 2)
+
+    chosen = set(order[: bisect.bisect_left(range(len(order)), True, key=too_many)])
+    if not chosen:
+        raise ParityError("no layer of this model stays within the INT8 gate; use FP16")
+    layers = {name: value for name, value in ranges.items() if name in chosen}
+    return Ranges(graph.info.weights_sha256, graph.info.form, layers)
+
+
+def _able(graph: Graph) -> list[str]:
+    """Dense convolutions outside the FP32 islands. Depthwise ones gain nothing from INT8."""
+    kernels = {tensor.name: tensor.dims for tensor in graph.proto.graph.initializer}
+    return [
+        node.name
+        for node in graph.pixel_nodes()
+        if node.op_type == "Conv"
+        and min(kernels.get(node.input[1], [0])[:2]) >= _NARROWEST
+        and not FP32_ISLANDS[graph.info.form].search(node.name)
+    ]
+
+
+def _batch(photos: list[Image], size: tuple[int, int], takes_bytes: bool) -> Image:
+    digests = [fit(digest(photo, size, 16), size) for photo in photos]
+    return np.stack(digests if takes_bytes else list(map(to_unit, digests)))

@@ -1,0 +1,94 @@
+"""A huge image in tiles that share its statistics and its sampling grid, and so show no seam."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise, product
+
+import numpy as np
+
+from tpcnet.config import SIDE_MULTIPLE, padded_side
+from tpcnet.deploy.graph import Graph
+from tpcnet.deploy.grid import grid_of, on_whole_grid
+from tpcnet.deploy.statistics import given_statistics, measuring, statistics_length
+from tpcnet.pixels import Image, digest, from_network, to_network
+from tpcnet.runtime import Runtime
+
+HALO = 48  # past it, what a pixel can reach is below a grey level
+_DIGEST_STRIP = 64
+
+
+@dataclass(frozen=True)
+class Span:
+    """Along one axis: what a tile reads, and the part of that which it keeps."""
+
+    read: slice
+    kept: slice
+
+    @property
+    def within(self) -> slice:
+        return slice(self.kept.start - self.read.start, self.kept.stop - self.read.start)
+
+
+def enhance_in_tiles(
+    image: Image, runtime: Runtime, tile_pixels: int
+) -> Iterator[tuple[tuple[slice, slice], Image]]:
+    """Each part of an H×W×3 image: where it lies, and its result as unclipped floats."""
+    whole = padded_side(image.shape[0]), padded_side(image.shape[1])
+    held = _statistics(image, runtime, tile_pixels)
+    runner = runtime.form(_tile_form)
+    for rows, columns in product(*lay_out(whole, tile_pixels)):
+        tile = image[rows.read, columns.read]
+        grid = grid_of((rows.read.start, columns.read.start), whole)
+        result = from_network(runner.run(to_network(tile[None]), held, grid)[0], *tile.shape[:2])
+        yield (rows.kept, columns.kept), result[0, rows.within, columns.within]
+
+
+def lay_out(whole: tuple[int, int], tile_pixels: int) -> tuple[list[Span], list[Span]]:
+    """Tiles of one shape, since each shape is compiled, with the least area in all."""
+    options = []
+    for rows in range(1, whole[0] // (2 * HALO) + 2):
+        height = _tile_side(whole[0], rows)
+        widest = tile_pixels // height // SIDE_MULTIPLE * SIDE_MULTIPLE
+        if widest >= whole[1]:
+            options.append((rows * height * whole[1], rows, 1))
+        elif widest > 3 * HALO:
+            columns = math.ceil((whole[1] - 2 * HALO) / (widest - 2 * HALO))
+            options.append((rows * height * columns * _tile_side(whole[1], columns), rows, columns))
+    _, rows, columns = min(options)
+    return _spans(whole[0], rows), _spans(whole[1], columns)
+
+
+def _tile_side(side: int, count: int) -> int:
+    return min(side, padded_side(math.ceil((side + 2 * HALO * (count - 1)) / count)))
+
+
+def _spans(side: int, count: int) -> list[Span]:
+    length = _tile_side(side, count)
+    starts = [min(index * (length - 2 * HALO), side - length) for index in range(count)]
+    cuts = [0, *((first + length + second) // 2 for first, second in pairwise(starts)), side]
+    return [
+        Span(slice(start, start + length), slice(*kept))
+        for start, kept in zip(starts, pairwise(cuts), strict=True)
+    ]
+
+
+def _statistics(image: Image, runtime: Runtime, pixels: int) -> Image:
+    """Measured on patches from all over the image: each is a mean, so a sample gives it."""
+    height, width = image.shape[:2]
+    shrink = min(1, math.sqrt(pixels / (height * width)))
+    rows = min(height, max(_DIGEST_STRIP, int(height * shrink)))
+    columns = min(width, max(_DIGEST_STRIP, pixels // rows))
+    rows = min(rows, pixels // columns)
+    # Whole strips, where any are left out, so that padding adds no black.
+    size = [
+        side if side == full else side // _DIGEST_STRIP * _DIGEST_STRIP
+        for side, full in ((rows, height), (columns, width))
+    ]
+    sample = to_network(digest(image, (size[0], size[1]), _DIGEST_STRIP)[None])
+    unused = np.zeros(statistics_length(runtime.bare_graph), np.float32)
+    return runtime.form(measuring).run(sample, unused, np.ones(1, np.float32))[1]
+
+
+def _tile_form(graph: Graph) -> Graph:
+    return on_whole_grid(given_statistics(graph))
