@@ -1,5 +1,6 @@
 """The front door: an image in, the same image well lit out."""
 
+import functools
 import logging
 import threading
 from collections import deque
@@ -92,7 +93,7 @@ class Enhancer:
         Without it each frame stands alone, and TensorRT copies one while it computes another.
         """
         strength = self._strength(strength)
-        return (self._steady if steady else self._overlapped)(frames, strength)
+        return (self._steady if steady and strength else self._overlapped)(frames, strength)
 
     def _steady(self, frames: Iterable[Image], strength: float) -> Iterator[Image]:
         steadier, shares_statistics = Steadier(self.runtime), not self.runtime.why_fixed()
@@ -119,6 +120,8 @@ class Enhancer:
 
     def _start(self, image: Image, strength: float) -> Callable[[], Image]:
         check_image(image)
+        if strength == 0:
+            return functools.partial(np.asarray, image.copy())
         images = image if image.ndim == 4 else image[None]
         with self._lock:
             step = self.capacity.images_at_once(*images.shape[:3])

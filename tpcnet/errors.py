@@ -16,6 +16,10 @@ class ImageError(TPCNetError, ValueError):
     """An image cannot be read, enhanced or written."""
 
 
+class TooLargeError(ImageError):
+    """An image is over a limit of size."""
+
+
 class UnavailableError(TPCNetError):
     """A package, device or precision is not to be had on this machine."""
 

@@ -5,7 +5,9 @@ import json
 import math
 import os
 import secrets
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +17,34 @@ from tpcnet.errors import TPCNetError
 
 StrPath = str | os.PathLike[str]
 
+_DRAFT, _ABANDONED_SECONDS = ".tpcnet-*.partial", 3600
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a draft to write. A reader, or a kill, finds the old file or the whole new one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(_DRAFT.replace("*", secrets.token_hex(8)))
+    try:
+        yield draft
+        with draft.open("r+b") as file:
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """A reader, or a kill at any moment, finds the old file or the whole new one."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".tpcnet-{secrets.token_hex(8)}.partial")
-    try:
-        with partial.open("xb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
+def remove_abandoned_drafts(folders: Iterable[Path]) -> None:
+    """Those that a kill left. A recent one may belong to another run."""
+    for draft in (draft for folder in folders for draft in folder.glob(_DRAFT)):
+        with suppress(OSError):
+            if time.time() - draft.stat().st_mtime > _ABANDONED_SECONDS:
+                draft.unlink()
 
 
 def write_json(path: Path, content: Any) -> None:
@@ -49,6 +66,11 @@ def check_output(output: Path, inputs: Iterable[Path] = ()) -> None:
 
 def sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def cache_dir() -> Path:

@@ -1,5 +1,8 @@
 import os
+import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import numpy as np
@@ -44,11 +47,11 @@ def test_depth_and_alpha_survive_and_the_pixels_are_the_apis(cli):
 def test_a_folder_is_mirrored_and_a_bad_file_stops_nothing(cli):
     save("in/a.jpg", "in/a.png", "in/deep/夜景 é.JPG")
     Path("in/b.jpg").touch()
-    Image.new("RGB", (4, 4)).save("in/c.bmp")
+    Image.new("RGB", (4, 4)).save("in/c.gif")
     result = cli("enhance", "in", "-o", "out", *QUICK)
     assert result.status == 1
     assert "b.jpg is empty" in result.err
-    assert "c.bmp is not a JPEG or PNG" in result.err
+    assert "c.gif is not a JPEG, PNG" in result.err
     assert listing("out") == ["a.jpg", "a.png", "deep/夜景 é.JPG"]
 
 
@@ -102,6 +105,38 @@ def test_an_input_is_never_overwritten(cli, arguments):
     assert "never overwritten" in result.err
 
 
+def test_comparisons_and_another_format_collide_with_nothing(cli):
+    save("in/a.png", "in/a.tif", "in/a.compare.jpg")
+    command = ("enhance", "in", "--compare", "--format", "jpg", *QUICK)
+    assert cli(*command).status == 0
+    assert len(listing("enhanced")) == 6
+    assert "3 already done" in cli(*command).out
+    assert cli("enhance", "in/a.png", "-o", "b.png", "--compare", *QUICK).status == 0
+    both = read_photo(Path("b.compare.jpg")).rgb
+    assert both.shape == (12, 40, 3)
+    assert both[:, 20:].mean() > 3 * both[:, :20].mean()
+    assert "never overwritten" in cli("enhance", "b.compare.jpg", "-o", "b.png", "--compare").err
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_run_that_was_stopped_does_only_the_rest(cli, stop):
+    save(*(f"in/{index}.png" for index in range(60)))
+    command = ("enhance", "in", "-o", "out", *QUICK)
+    with subprocess.Popen(
+        [sys.executable, "-m", "tpcnet", *command], stderr=subprocess.PIPE
+    ) as run:
+        while run.poll() is None and len(list(Path("out").glob("*.png"))) < 2:
+            time.sleep(0.005)
+        run.send_signal(stop)
+        assert b"Traceback" not in run.stderr.read()
+    done = len(listing("out"))
+    (abandoned := Path("out/.tpcnet-0.partial")).touch()
+    os.utime(abandoned, (0, 0))
+    assert f"{60 - done} enhanced, {done} already done" in cli(*command).out
+    assert len({Path("out", name).read_bytes() for name in listing("out")}) == 1
+    assert not abandoned.exists()
+
+
 def test_a_failed_write_leaves_the_old_file_and_no_litter(cli, monkeypatch):
     save("a.png", "out.png")
     before = Path("out.png").read_bytes()
@@ -119,13 +154,17 @@ def test_a_failed_write_leaves_the_old_file_and_no_litter(cli, monkeypatch):
     ("arguments", "message"),
     [
         (("enhance", "absent.jpg"), "does not exist"),
-        (("enhance", "notes.txt"), "not a JPEG or PNG"),
-        (("enhance", "a.png", "-o", "b.webp"), "end the name with"),
+        (("enhance", "notes.txt"), "not a JPEG, PNG"),
+        (("enhance", "a.png", "-o", "b.gif"), "end the name with"),
         (("enhance", "a.png", "notes.txt", "-o", "b.png"), "give -o a folder"),
         (("enhance", "a.png", "--model", "notes.txt"), "not named like a model"),
         (("enhance", "a.png", "--model", "absent.pth"), "does not exist"),
         (("enhance", "a.png", "--precision", "int8", "--backend", "torch"), "in int8"),
         (("enhance", "a.png", "--strength", "9"), "from 0"),
+        (("enhance", "a.png", "-o", "b.mp4"), "both be photos"),
+        (("enhance", "a.png", "-o", "b.png", "--format", "jpg"), "leave out --format"),
+        (("enhance", "a.png", "--workers", "2"), "for --ray"),
+        (("serve", "--host", "192.0.2.1"), "needs a token"),
         (("export", "--size", "big"), "HEIGHTxWIDTH"),
         (("export", "--size", "15000x15000"), "GB is free"),
         (("export", "--calibrate", "a.png"), "add --precision int8"),

@@ -6,7 +6,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from tpcnet.cli import bench, build, enhance, evaluate, export, info, train, verify
+from tpcnet.cli import bench, build, enhance, evaluate, export, info, serve, train, verify
 from tpcnet.cli.console import LogHandler
 from tpcnet.errors import TPCNetError
 from tpcnet.version import __version__
@@ -20,6 +20,7 @@ _VERBS = {
     "info": info,
     "train": train,
     "eval": evaluate,
+    "serve": serve,
 }
 
 

@@ -1,12 +1,18 @@
-"""Enhance JPEG and PNG photos, or folders of them."""
+"""Enhance photos, videos, or folders of them."""
 
 import argparse
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 from tpcnet.cli.console import note, progress_bar
-from tpcnet.cli.options import add_enhancer_options, make_enhancer
-from tpcnet.media import batch
+from tpcnet.cli.options import add_enhancer_options, enhancer_settings, make_enhancer, number
+from tpcnet.errors import TPCNetError
+from tpcnet.files import remove_abandoned_drafts
+from tpcnet.media.batch import Batch, Outcome
+from tpcnet.media.formats import BY_SUFFIX
+from tpcnet.media.ledger import Ledger
+from tpcnet.media.plan import Plan, plan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -16,20 +22,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--output",
         type=Path,
         default=Path("enhanced"),
-        help="a folder (default: enhanced), or, for one photo, a .jpg or .png file",
+        help="a folder (default: enhanced), or, for one input, a file",
     )
     parser.add_argument(
-        "--overwrite", action="store_true", help="replace whatever is in the output folder"
+        "--format",
+        type=str.lower,
+        choices=[suffix[1:] for suffix in BY_SUFFIX],
+        help="for the photos in an output folder; default: each one's own",
     )
+    switches = {
+        "--compare": "also write NAME.compare.jpg, before and after side by side",
+        "--overwrite": "replace whatever is in the output folder",
+        "--photos-only": "pass over the videos in folders",
+        "--frame-by-frame": "do not smooth a video's exposure over time",
+    }
+    for name, text in switches.items():
+        parser.add_argument(name, action="store_true", help=text)
     add_enhancer_options(parser)
+    cluster = parser.add_argument_group("many machines that share the files")
+    cluster.add_argument(
+        "--ray", nargs="?", const="auto", metavar="ADDRESS", help="run on a Ray cluster"
+    )
+    cluster.add_argument("--workers", type=number(int), help="default: as many as fit")
 
 
 def run(options: argparse.Namespace) -> int:
     started = time.monotonic()
-    work = batch.plan(options.inputs, options.output)
-    outcomes = batch.run(work, make_enhancer(options), options.overwrite)
+    kind = options.format and BY_SUFFIX[f".{options.format}"]
+    work = plan(options.inputs, options.output, kind, options.compare, not options.photos_only)
+    remove_abandoned_drafts({task.output.parent for task in work.tasks})
     failed = skipped = 0
-    for outcome in progress_bar(outcomes, total=len(work.tasks), unit="photo"):
+    for outcome in progress_bar(_outcomes(work, options), total=len(work.tasks), unit="file"):
         if outcome.error:
             note(f"error: {outcome.error}")
         failed += bool(outcome.error)
@@ -40,5 +63,32 @@ def run(options: argparse.Namespace) -> int:
         summary = ", ".join(f"{count} {label}" for label, count in counts.items() if count)
         print(f"{summary}, in {time.monotonic() - started:.1f} s: {options.output}")
     elif not failed:
-        print(f"{'wrote' if written else 'already done:'} {work.tasks[0].output}")
+        for output in work.tasks[0].outputs:
+            print(f"{'wrote' if written else 'already done:'} {output}")
     return int(failed > 0)
+
+
+def _outcomes(work: Plan, options: argparse.Namespace) -> Iterator[Outcome]:
+    settings = {"overwrite": options.overwrite, "steady": not options.frame_by_frame}
+    if options.ray:
+        from tpcnet.media.cluster import run_on_ray
+
+        yield from run_on_ray(
+            work, enhancer_settings(options), options.ray, options.workers, settings
+        )
+        return
+    if options.workers:
+        raise TPCNetError("--workers is for --ray; on one machine, use --threads")
+    bars = []
+
+    def on_frame(done: int, total: int | None) -> None:
+        if done == 1:
+            bars.append(progress_bar(total=total, unit="frame"))
+        bars[-1].update()
+
+    ledger = Ledger(work.folder) if work.folder else None
+    batch = Batch(make_enhancer(options), ledger, **settings)
+    for outcome in batch.run(work.tasks, on_frame):
+        while bars:
+            bars.pop().close()
+        yield outcome

@@ -8,7 +8,7 @@ from tpcnet.cli.console import note, print_table, progress_bar
 from tpcnet.cli.options import add_enhancer_options, make_enhancer
 from tpcnet.errors import TPCNetError, UnavailableError, require_training_tools
 from tpcnet.files import check_output, json_number, write_json
-from tpcnet.media.photo import check_writable
+from tpcnet.media.formats import format_of_name
 from tpcnet.media.sheets import thumbnail, write_sheet
 from tpcnet.pixels import Image
 
@@ -57,7 +57,7 @@ def run(options: argparse.Namespace) -> None:
     for output in filter(None, (options.json, options.sheet)):
         check_output(output, filter(None, [*read, options.model, options.niqe_model]))
     if options.sheet:
-        check_writable(options.sheet)
+        format_of_name(options.sheet)
     enhancer = None if options.outputs else make_enhancer(options)
 
     metrics = {}

@@ -29,8 +29,9 @@ class GraphInfo:
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "GraphInfo":
-        frozen: dict[str, Any] = {"size": fields["size"] and tuple(fields["size"])}
-        return cls(**fields | frozen | {"config": ModelConfig.from_dict(fields["config"])})
+        fields = fields | {"config": ModelConfig.from_dict(fields["config"])}
+        fields["size"] = fields["size"] and tuple(fields["size"])
+        return cls(**fields)
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,12 @@ def dark_photo(size: tuple[int, int], exposure: float = 1.0) -> Image:
     return np.rint(fit(_sample(), size) * np.float32(exposure)).clip(0, 255).astype(np.uint8)
 
 
+def dark_ramp(size: tuple[int, int]) -> Image:
+    """A few levels, smoothly: what bands and darkens first in low precision."""
+    noise = np.random.default_rng(1).normal(0, 0.5, (*size, 3))
+    return (np.linspace(0, 10, size[0])[:, None, None] + noise).clip(0).round().astype(np.uint8)
+
+
 def extreme_frames(size: tuple[int, int]) -> list[Case]:
     black = np.zeros((1, *size, 3), np.uint8)
     star = black.copy()

@@ -1,35 +1,23 @@
-"""Enhancing files and folders: which output each input gets, and making it."""
+"""Carrying out a plan. A file that fails is reported, and the rest go on."""
 
-import os
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
+from typing import TypeVar
 
 from tpcnet.enhancer import Enhancer
-from tpcnet.errors import ImageError, TPCNetError
-from tpcnet.files import check_output, sha256, write_atomically
+from tpcnet.errors import TPCNetError
+from tpcnet.files import replacing, sha256
+from tpcnet.media.formats import format_of_name, is_video
 from tpcnet.media.ledger import Ledger, Origin, Status
-from tpcnet.media.photo import (
-    OTHER_IMAGE_SUFFIXES,
-    SUFFIXES,
-    check_writable,
-    encode_photo,
-    photo_size,
-    read_photo,
-)
+from tpcnet.media.overlap import WriteBehind, read_ahead
+from tpcnet.media.photo import Photo, check_holds, encode_photo, open_file, open_photo
+from tpcnet.media.plan import Task
+from tpcnet.media.sheets import side_by_side
 
-
-@dataclass(frozen=True)
-class Task:
-    source: Path
-    output: Path
-
-
-@dataclass(frozen=True)
-class Plan:
-    tasks: list[Task]
-    folder: Path | None  # None when the user named the one output file
+Result = TypeVar("Result")
+OnFrame = Callable[[int, int | None], None]  # frames done, and in all if the file tells
 
 
 @dataclass(frozen=True)
@@ -39,110 +27,95 @@ class Outcome:
     already_done: bool = False
 
 
-def plan(inputs: list[Path], output: Path) -> Plan:
-    """Folders are mirrored. Raises, before any work, if an output would land on an input."""
-    for path in inputs:
-        if not path.exists():
-            raise ImageError(f"{path} does not exist; check the path")
-    inputs = list({path.resolve(): path for path in inputs}.values())
-    if output.suffix.lower() in SUFFIXES + OTHER_IMAGE_SUFFIXES and not output.is_dir():
-        if len(inputs) > 1 or inputs[0].is_dir():
-            raise TPCNetError(f"{output} names one file; for several photos, give -o a folder")
-        check_writable(output)
-        check_output(output, inputs)
-        return Plan([Task(inputs[0], output)], None)
-    if output.is_file():
-        raise TPCNetError(f"{output} is a file; give -o a folder, or a name ending in .jpg or .png")
-
-    named = []
-    for path in inputs:
-        prefix = Path(path.resolve().name if len(inputs) > 1 else "")
-        found = _walk(path, output) if path.is_dir() else []
-        named += [(file, prefix / file.relative_to(path)) for file in found]
-        named += [] if path.is_dir() else [(path, Path(path.name))]
-    if not named:
-        raise ImageError(f"found no JPEG or PNG photos in {', '.join(map(str, inputs))}")
-    names = _made_distinct([name for _, name in named])
-    tasks = [Task(source, output / name) for (source, _), name in zip(named, names, strict=True)]
-    sources = {_identity(task.source) for task in tasks if task.source.exists()}
-    for task in tasks:
-        if task.output.exists() and _identity(task.output) in sources:
-            raise TPCNetError(
-                f"{task.output} is also an input, and is never overwritten; give -o another folder"
-            )
-    return Plan(tasks, output)
+@dataclass(frozen=True)
+class _Opened:
+    task: Task
+    origin: Origin | None
+    photo: Photo | None  # None for a video
 
 
-def run(work: Plan, enhancer: Enhancer, overwrite: bool = False) -> Iterator[Outcome]:
-    """A file that fails is reported, and the rest go on."""
-    ledger = Ledger(work.folder) if work.folder else None
-    settings = sha256(f"{enhancer.source.digest()} {enhancer.choice} {enhancer.strength}".encode())
-    for task in work.tasks:
-        try:
-            if ledger is None:
-                write_atomically(task.output, _enhanced_file(task, enhancer))
-                yield Outcome(task)
-                continue
-            photo_size(task.source)  # refuses a non-image before all of it is read
-            origin = Origin.of(task.source, settings)
-            status = Status.TO_DO if overwrite else ledger.status(task.output, origin)
+class Batch:
+    """Without a ledger, outputs are files that the user named, and are replaced."""
+
+    def __init__(
+        self,
+        enhancer: Enhancer,
+        ledger: Ledger | None,
+        overwrite: bool = False,
+        steady: bool = True,
+    ) -> None:
+        self._enhancer, self._ledger, self._overwrite = enhancer, ledger, overwrite
+        self._settings = f"{enhancer.source.digest()} {enhancer.choice} {enhancer.strength}"
+        self._steady = steady
+
+    def run(self, tasks: Iterable[Task], on_frame: OnFrame = lambda *_: None) -> Iterator[Outcome]:
+        """One file is decoded, and one encoded, while the network works on a third."""
+        reading = (_attempt(task, partial(self._open, task)) for task in tasks)
+        with read_ahead(reading) as files, WriteBehind() as writer:
+            for opened in files:
+                if isinstance(opened, Outcome):
+                    yield opened
+                    continue
+                rest = _attempt(opened.task, partial(self._enhance, opened, on_frame))
+                done = (
+                    rest if isinstance(rest, Outcome) else writer.put(_attempt, opened.task, rest)
+                )
+                yield from filter(None, [done])
+            yield from filter(None, [writer.finish()])
+
+    def _open(self, task: Task) -> _Opened | Outcome:
+        video, origin = is_video(task.source), None
+        with open_file(task.source) as file:
+            header = None if video else open_photo(file, task.source)[0]
+            if self._ledger:
+                settings = self._settings + " frame by frame" * (video and not self._steady)
+                origin = Origin.of(task.source, sha256(settings.encode()))
+                if not self._overwrite and self._is_done(task, self._ledger, origin):
+                    return Outcome(task, already_done=True)
+            photo = header.decode() if header else None
+        if photo:
+            check_holds(format_of_name(task.output), photo, task.output)
+        return _Opened(task, origin, photo)
+
+    def _is_done(self, task: Task, ledger: Ledger, origin: Origin) -> bool:
+        statuses = {output: ledger.status(output, origin) for output in task.outputs}
+        for output, status in statuses.items():
             if status is Status.FOREIGN:
                 raise TPCNetError(
-                    f"{task.output} exists, and is not our result for {task.source}; "
+                    f"{output} exists, and is not our result for {task.source}; "
                     "give -o another folder, or pass --overwrite"
                 )
-            if status is Status.TO_DO:
-                ledger.write(task.output, _enhanced_file(task, enhancer), origin)
-            yield Outcome(task, already_done=status is Status.DONE)
-        except (TPCNetError, OSError) as error:
-            named = str(task.source) in str(error)
-            yield Outcome(task, str(error) if named else f"{task.source}: {error}")
+        return set(statuses.values()) == {Status.DONE}
+
+    def _enhance(self, opened: _Opened, on_frame: OnFrame) -> Outcome | Callable[[], Outcome]:
+        task, dark = opened.task, opened.photo
+        if dark:
+            return partial(self._write, opened, dark, replace(dark, rgb=self._enhancer(dark.rgb)))
+        from tpcnet.media.video import enhance_video
+
+        with replacing(task.output) as draft:
+            enhance_video(task.source, draft, task.output, self._enhancer, self._steady, on_frame)
+            self._record(task.output, draft, opened.origin)
+        return Outcome(task)
+
+    def _write(self, opened: _Opened, dark: Photo, bright: Photo) -> Outcome:
+        task = opened.task
+        for output in task.outputs:
+            photo = bright if output == task.output else side_by_side(dark, bright)
+            content = encode_photo(photo, format_of_name(output), output)
+            with replacing(output) as draft:
+                draft.write_bytes(content)
+                self._record(output, draft, opened.origin)
+        return Outcome(task)
+
+    def _record(self, output: Path, draft: Path, origin: Origin | None) -> None:
+        if self._ledger and origin:
+            self._ledger.record(output, draft, origin)
 
 
-def _enhanced_file(task: Task, enhancer: Enhancer) -> bytes:
-    photo = read_photo(task.source)
-    check_writable(task.output, photo)
-    return encode_photo(replace(photo, rgb=enhancer(photo.rgb)), task.output)
-
-
-def _walk(root: Path, output: Path) -> list[Path]:
-    """Images that we cannot read are included, so that they are named and not passed over."""
-
-    def refuse(error: OSError) -> None:
-        raise error
-
-    found = []
-    for folder, subfolders, files in os.walk(root, onerror=refuse):
-        subfolders[:] = [
-            name
-            for name in subfolders
-            if not name.startswith(".") and Path(folder, name).resolve() != output.resolve()
-        ]
-        found += [
-            Path(folder, name)
-            for name in files
-            if not name.startswith(".") and name.lower().endswith(SUFFIXES + OTHER_IMAGE_SUFFIXES)
-        ]
-    return sorted(found)
-
-
-def _made_distinct(names: list[Path]) -> list[Path]:
-    """Also where the file system ignores case. A name without a known format gets PNG."""
-    names = [name if name.suffix.lower() in SUFFIXES else Path(f"{name}.png") for name in names]
-    wanted, taken = {str(name).casefold() for name in names}, set()
-    copies: Counter[str] = Counter()
-    distinct = []
-    for name in names:
-        key, candidate = str(name).casefold(), name
-        while key in taken and str(candidate).casefold() in wanted:
-            copies[key] += 1
-            candidate = name.with_stem(f"{name.stem}-{copies[key] + 1}")
-        taken.add(key)
-        wanted.add(str(candidate).casefold())
-        distinct.append(candidate)
-    return distinct
-
-
-def _identity(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_dev, status.st_ino
+def _attempt(task: Task, step: Callable[[], Result]) -> Result | Outcome:
+    try:
+        return step()
+    except (TPCNetError, OSError) as error:
+        named = str(task.source) in str(error)
+        return Outcome(task, str(error) if named else f"{task.source}: {error}")

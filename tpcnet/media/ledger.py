@@ -10,9 +10,9 @@ from dataclasses import asdict, dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-from tpcnet.files import sha256, write_atomically
+from tpcnet.files import file_sha256, sha256
 
-LEDGER_NAME = ".tpcnet-outputs.jsonl"
+_NAME = ".tpcnet-outputs{}.jsonl"
 
 
 class Status(Enum):
@@ -31,38 +31,58 @@ class Origin:
 
     @classmethod
     def of(cls, source: Path, settings: str) -> "Origin":
-        return cls(sha256(bytes(source.resolve())), sha256(source.read_bytes()), settings)
+        return cls(sha256(bytes(source.resolve())), file_sha256(source), settings)
 
 
 class Ledger:
-    def __init__(self, folder: Path) -> None:
-        self._folder, self._path = folder, folder / LEDGER_NAME
-        self._origins: dict[tuple[str, str], Origin] = {}
-        for line in self._path.read_bytes().splitlines() if self._path.exists() else []:
-            with contextlib.suppress(ValueError, KeyError, TypeError):  # cut short by a kill
-                entry = json.loads(line)
-                self._origins[entry["name"], entry["sha256"]] = Origin(**entry["origin"])
+    """Each `writer` appends to a file of its own, and reads everyone's."""
 
-    def made(self, output: Path) -> Origin | None:
-        """What `output` was made from, if it is still as we wrote it."""
-        return self._origins.get((self._name(output), sha256(output.read_bytes())))
+    def __init__(self, folder: Path, writer: str = "") -> None:
+        self._folder, self._path = folder, folder / _NAME.format(writer and f"-{writer}")
+        self._origins: dict[tuple[str, str], list[Origin]] = {}
+        self._read_up_to: dict[Path, int] = {}
 
     def status(self, output: Path, origin: Origin) -> Status:
         if not output.exists():
             return Status.TO_DO
-        known = self.made(output)
-        if known is None or (known.place != origin.place and known.content != origin.content):
-            return Status.FOREIGN
-        same = (known.content, known.settings) == (origin.content, origin.settings)
-        return Status.DONE if same else Status.TO_DO
+        key = self._name(output), file_sha256(output)
+        if key not in self._origins:
+            self._catch_up()
+        known = self._origins.get(key, [])
+        if any(
+            (each.content, each.settings) == (origin.content, origin.settings) for each in known
+        ):
+            return Status.DONE
+        ours = any(each.place == origin.place or each.content == origin.content for each in known)
+        return Status.TO_DO if ours else Status.FOREIGN
 
-    def write(self, output: Path, content: bytes, origin: Origin) -> None:
-        """The entry goes first: one without its file is harmless, and the reverse is not."""
-        entry = {"name": self._name(output), "sha256": sha256(content), "origin": asdict(origin)}
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with self._path.open("a") as file:
-            file.write("\n" + json.dumps(entry))
-        write_atomically(output, content)
+    def record(self, output: Path, draft: Path, origin: Origin) -> None:
+        """Before `draft` becomes `output`: an entry without its file is harmless."""
+        entry = {"name": self._name(output), "sha256": file_sha256(draft), "origin": asdict(origin)}
+        self._append(json.dumps(entry).encode())
+
+    def gather(self) -> None:
+        """Moves the other writers' entries into our file, once they have finished."""
+        for path in self._folder.glob(_NAME.format("-*")):
+            self._append(path.read_bytes())
+            path.unlink()
+
+    def _append(self, content: bytes) -> None:
+        with self._path.open("ab") as file:
+            file.write(b"\n" + content)
+
+    def _catch_up(self) -> None:
+        for path in self._folder.glob(_NAME.format("*")):
+            with path.open("rb") as file:
+                start = file.seek(self._read_up_to.get(path, 0))
+                content = file.read()
+            # The last line may still be growing, so it is read again next time.
+            self._read_up_to[path] = start + max(0, content.rfind(b"\n"))
+            for line in content.splitlines():
+                with contextlib.suppress(ValueError, KeyError, TypeError):  # cut short by a kill
+                    entry = json.loads(line)
+                    origins = self._origins.setdefault((entry["name"], entry["sha256"]), [])
+                    origins.append(Origin(**entry["origin"]))
 
     def _name(self, output: Path) -> str:
         return output.relative_to(self._folder).as_posix()

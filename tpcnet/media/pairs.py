@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tpcnet.errors import ImageError, TPCNetError
-from tpcnet.media.photo import OTHER_IMAGE_SUFFIXES, is_photo, photo_size
+from tpcnet.media.formats import NAMES, UNREADABLE_SUFFIXES
+from tpcnet.media.photo import is_photo, photo_size
 
 DARK_FOLDERS = ("low", "dark", "input")
 LIT_FOLDERS = ("high", "normal", "gt", "target")
@@ -49,8 +50,8 @@ def photos_under(folder: Path) -> list[Path]:
         for path in sorted(folder.rglob("*"))
         if not any(part.startswith(".") for part in path.relative_to(folder).parts)
     ]
-    if others := [path for path in paths if path.suffix.lower() in OTHER_IMAGE_SUFFIXES]:
-        raise faults_error([f"{path} is not JPEG or PNG" for path in others], "convert them")
+    if others := [path for path in paths if path.suffix.lower() in UNREADABLE_SUFFIXES]:
+        raise faults_error([f"{path} is not {NAMES}" for path in others], "convert them")
     if photos := list(filter(is_photo, paths)):
         return photos
     raise TPCNetError(f"{folder} holds no JPEG or PNG photos")

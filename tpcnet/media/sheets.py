@@ -6,15 +6,22 @@ import numpy as np
 import pyvips
 
 from tpcnet.media.photo import Photo, write_photo
-from tpcnet.pixels import Image, from_unit, to_unit
+from tpcnet.pixels import Image
 
-_CELL = (400, 300)
+_CELL, _COMPARED = (400, 300), (2000, 2000)
 
 
-def thumbnail(image: Image) -> Image:
-    eight_bit = pyvips.Image.new_from_array(from_unit(to_unit(image), np.uint8))
-    small = eight_bit.thumbnail_image(_CELL[0], height=_CELL[1])
+def thumbnail(image: Image, box: tuple[int, int] = _CELL, size: str = "both") -> Image:
+    eight_bit = Photo(image).pixels(with_alpha=False, eight_bit=True)
+    small = pyvips.Image.new_from_array(eight_bit).thumbnail_image(box[0], height=box[1], size=size)
     return np.asarray(small.numpy()).reshape(small.height, small.width, 3)
+
+
+def side_by_side(before: Photo, after: Photo) -> Photo:
+    """For sharing: of the metadata it has only the colour profile."""
+    halves = [thumbnail(photo.rgb, _COMPARED, "down") for photo in (before, after)]
+    profile = {name: value for name, value in after.metadata.items() if name.startswith("icc")}
+    return Photo(np.hstack(halves), grey=after.grey, metadata=profile)
 
 
 def write_sheet(rows: list[list[Image]], path: Path) -> None:

@@ -11,7 +11,7 @@ from tpcnet.deploy.int8.quantise import largest_inputs, only, quantise
 from tpcnet.deploy.int8.ranges import Ranges
 from tpcnet.deploy.islands import FP32_ISLANDS
 from tpcnet.deploy.parity import MAX_BRIGHTNESS_SHIFT, MIN_PSNR, measure
-from tpcnet.deploy.probes import fit
+from tpcnet.deploy.probes import dark_ramp, fit
 from tpcnet.deploy.session import Evaluator
 from tpcnet.errors import ModelError, ParityError
 from tpcnet.pixels import Image, as_input, digest, to_unit
@@ -72,5 +72,5 @@ def _able(graph: Graph) -> list[str]:
 
 
 def _batch(photos: list[Image], size: tuple[int, int], takes_bytes: bool) -> Image:
-    digests = [fit(digest(photo, size, 16), size) for photo in photos]
+    digests = [fit(digest(photo, size, 16), size) for photo in photos] + [dark_ramp(size)]
     return np.stack(digests if takes_bytes else list(map(to_unit, digests)))

@@ -1,0 +1,1 @@
+"""An HTTP endpoint, and a page to try a photo."""
