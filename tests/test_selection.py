@@ -42,6 +42,7 @@ def test_without_bf16(monkeypatch):
 
 def test_without_openvino(monkeypatch, cli):
     monkeypatch.setitem(sys.modules, "openvino", None)
+    monkeypatch.setitem(sys.modules, "llvmlite", None)
     monkeypatch.setattr(openvino, "_core", openvino._core.__wrapped__)
     enhancer = Enhancer(device="cpu")
     assert enhancer.choice == Choice("onnxruntime", "cpu", "fp32")
@@ -78,6 +79,6 @@ def test_auto_passes_over_a_backend_that_fails_and_says_so(monkeypatch, fresh_ca
     def broken(*_):
         raise RuntimeError("out of order")
 
-    monkeypatch.setattr("tpcnet.backends.onnxruntime.load", broken)
-    assert Enhancer(precision="fp32", device="cpu").choice.backend == "openvino"
-    assert "passing over onnxruntime fp32 on cpu, which failed: out of order" in caplog.text
+    monkeypatch.setattr("tpcnet.backends.openvino.load", broken)
+    assert Enhancer(precision="fp32", device="cpu").choice.backend != "openvino"
+    assert "passing over openvino fp32 on cpu, which failed: out of order" in caplog.text

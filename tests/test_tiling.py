@@ -68,7 +68,7 @@ def test_every_exported_form_tiles(plain, precision, uint8, graph, tmp_path):
     assert psnr(tiled, Enhancer(backend="onnxruntime")(photo)) > (40 if precision == "int8" else 45)
 
 
-@pytest.mark.parametrize("form", [measuring, tiling._tile_form])
+@pytest.mark.parametrize("form", [measuring, tiling.tile_form])
 def test_real_engines_build_for_tiles_and_video(form, graph):
     lowered = for_gpu(form(graph), "fp16")
     engine = build_engine(import_library(), lowered, make_profile(graph.info), DEFAULT_GRAPH)

@@ -78,6 +78,8 @@ class Runtime:
             return str(error)
 
     def form(self, form: Form) -> GraphRunner:
+        if isinstance(self.runner, GraphRunner) and (own := self.runner.in_form(form)):
+            return own
         if form not in self._forms:
             self._forms[form] = self._load(form(self.bare_graph))
         runner = self.last_used = self._forms[form]
@@ -88,9 +90,9 @@ class Runtime:
     def submit(self, images: Image) -> Callable[[], Image]:
         """Starts on N×H×W×3. The result gives unclipped floats, or the bytes of a uint8 graph."""
         runner, takes_bytes = self.runner, self.model.takes_bytes
-        builds_engines = self.choice.backend == "tensorrt" and not self.model.engine
-        if builds_engines and images.dtype == np.uint8 and not (takes_bytes or self.why_fixed()):
-            # Converting on the host would take longer than the network does on a GPU.
+        converts = self.choice.backend in ("tensorrt", "llvm") and not self.model.engine
+        if converts and images.dtype == np.uint8 and not (takes_bytes or self.why_fixed()):
+            # Converting in NumPy would take longer than the network does on a GPU.
             runner, takes_bytes = self.form(with_uint8_ends), True
         elif self.last_used is not runner and self.choice.device == "cpu":
             self._release_all_but(runner)

@@ -23,6 +23,7 @@ log = logging.getLogger(__name__)
 PLACES = (
     ("tensorrt", "cuda"),
     ("torch", "cuda"),
+    ("llvm", "cpu"),
     ("openvino", "cpu"),
     ("onnxruntime", "cpu"),
     ("torch", "cpu"),
@@ -64,7 +65,7 @@ def candidates(
 
 
 def _places(source: ModelSource, backend: str, device: str) -> list[tuple[str, str]]:
-    able = {"engine": ["tensorrt"], "onnx": ["tensorrt", "openvino", "onnxruntime"]}
+    able = {"engine": ["tensorrt"], "onnx": ["tensorrt", "llvm", "openvino", "onnxruntime"]}
     names = able.get(source.kind, list(BACKENDS))
     if backend not in ("auto", *names):
         raise UnavailableError(f"{backend} cannot run {source.path}; use {' or '.join(names)}")

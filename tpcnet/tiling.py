@@ -8,9 +8,8 @@ from itertools import pairwise, product
 import numpy as np
 
 from tpcnet.config import SIDE_MULTIPLE, padded_side
-from tpcnet.deploy.graph import Graph
-from tpcnet.deploy.grid import grid_of, on_whole_grid
-from tpcnet.deploy.statistics import given_statistics, measuring, statistics_length
+from tpcnet.deploy.grid import grid_of, tile_form
+from tpcnet.deploy.statistics import measuring, statistics_length
 from tpcnet.pixels import Image, digest, from_network, to_network
 from tpcnet.runtime import Runtime
 
@@ -36,7 +35,7 @@ def enhance_in_tiles(
     """Each part of an H×W×3 image: where it lies, and its result as unclipped floats."""
     whole = padded_side(image.shape[0]), padded_side(image.shape[1])
     held = _statistics(image, runtime, tile_pixels)
-    runner = runtime.form(_tile_form)
+    runner = runtime.form(tile_form)
     for rows, columns in product(*lay_out(whole, tile_pixels)):
         tile = image[rows.read, columns.read]
         grid = grid_of((rows.read.start, columns.read.start), whole)
@@ -88,7 +87,3 @@ def _statistics(image: Image, runtime: Runtime, pixels: int) -> Image:
     sample = to_network(digest(image, (size[0], size[1]), _DIGEST_STRIP)[None])
     unused = np.zeros(statistics_length(runtime.bare_graph), np.float32)
     return runtime.form(measuring).run(sample, unused, np.ones(1, np.float32))[1]
-
-
-def _tile_form(graph: Graph) -> Graph:
-    return on_whole_grid(given_statistics(graph))

@@ -14,8 +14,9 @@ from tpcnet.pixels import Image, Runner, run_on_images, to_unit
 
 log = logging.getLogger(__name__)
 
-_SIZE = (192, 256)
+_SIZE = (128, 192)
 _EXPOSURES = (0.3, 1.0, 3.0)
+_TRUSTED = ("onnxruntime", "openvino", "torch", "tensorrt", "llvm")
 _CLEAR_WIN = 0.8  # a busy moment must not overturn the usual order for good
 
 
@@ -29,17 +30,23 @@ class Trial:
     def winner(self, options: list[Choice]) -> Choice:
         """`options` come in their usual order of speed.
 
-        Lower precisions are held against FP32, which the export held against the reference.
+        All are held against one in FP32, as the export held its graph against the reference.
         Where no option is FP32, the precision was asked for, and only speed is judged.
         """
         in_fp32 = [option for option in options if option.precision == "fp32"]
-        exact = min(in_fp32, key=lambda option: option.device != "cpu", default=None)
+        exact = min(in_fp32, key=lambda option: _TRUSTED.index(option.backend), default=None)
         expected, exact_seconds = self._run(exact, self._photos) if exact else ([], math.inf)
-        winner, best = None, math.inf
+        winner, best, timed = None, math.inf, set()
         for option in options:
-            if winner and winner.backend == option.backend == "tensorrt":
-                continue  # FP32 would not be faster, and its engine takes minutes to build
+            # Only our own kernels can be faster in FP32 than in 16 bits, on some of Intel's CPUs.
+            if (
+                option != exact
+                and option.backend != "llvm"
+                and (option.backend, option.device) in timed
+            ):
+                continue
             seconds = exact_seconds if option == exact else self._seconds(option, expected)
+            timed |= {(option.backend, option.device)} if seconds < math.inf else set()
             if seconds < _CLEAR_WIN * best:
                 winner, best = option, seconds
         if winner is None:
@@ -48,18 +55,15 @@ class Trial:
 
     def _seconds(self, option: Choice, expected: list[Image]) -> float:
         """Infinite for an option that fails, or misses its gate."""
-        judged = bool(expected) and option.precision != "fp32"
         try:
-            results, seconds = self._run(option, self._photos + self._extremes * judged)
-        except (
-            RuntimeError,
-            GpuError,
-            ImageError,
-            ModelError,
-        ) as error:  # such as a GPU that another program fills
+            results, seconds = self._run(option, self._photos + self._extremes * bool(expected))
+        except UnavailableError as error:  # not for this model
+            log.debug("passing over %s: %s", option, error)
+            return math.inf
+        except (RuntimeError, GpuError, ImageError, ModelError) as error:  # such as a full GPU
             log.warning("passing over %s, which failed: %s", option, error)
             return math.inf
-        if judged and (miss := _first_miss(results, expected, option.precision)):
+        if expected and (miss := _first_miss(results, expected, option.precision)):
             log.info("%s is outside the %s: %s", option, describe_gate(option.precision), miss)
             return math.inf
         return seconds

@@ -25,7 +25,7 @@ def test_the_three_scripts_hand_on_to_each_other(root, tmp_path):
     rows = json.loads((tmp_path / "benchmarks/results/latency.json").read_text())["rows"]
     rows = [row for row in rows if row["device"] == "cpu"]
     assert {row["form"] for row in rows} == {"reference", "plain export", "tpcnet"}
-    assert {row["backend"] for row in rows} == {"openvino", "onnxruntime", "torch"}
+    assert {row["backend"] for row in rows} >= {"openvino", "onnxruntime", "torch"}
     best = min(row["median_ms"] for row in rows if row["form"] != "tpcnet" and row["within_gate"])
     for row in rows:
         assert row["ratio_to_best_stock"] == pytest.approx(best / row["median_ms"])

@@ -10,7 +10,7 @@ from tpcnet.deploy.graph import Graph
 from tpcnet.pixels import Image, Runner
 from tpcnet.sources import ModelSource
 
-BACKENDS = ("tensorrt", "openvino", "onnxruntime", "torch")
+BACKENDS = ("tensorrt", "llvm", "openvino", "onnxruntime", "torch")
 PRECISIONS = ("fp32", "fp16", "bf16", "int8")
 DEVICES = ("cpu", "cuda")
 
@@ -35,6 +35,10 @@ class GraphRunner(ABC):
         """Starts a run. A GPU returns before it has finished, and the result waits for it."""
         outputs = self.run(*inputs)
         return lambda: outputs
+
+    def in_form(self, form: Callable[[Graph], Graph]) -> "GraphRunner | None":
+        """A runner for `form` of this graph, if this one can serve it as it is."""
+        return None
 
     def release(self) -> None:  # noqa: B027 (a runner may hold none)
         """Gives back working memory. The next run takes it again."""

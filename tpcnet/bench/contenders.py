@@ -48,7 +48,8 @@ def usable(
             on_unusable(reasons[name])
             continue
         found.add(name)
-        forms: list[Form] = ["reference"] if name == "torch" else ["plain export"]
+        stock: dict[str, list[Form]] = {"torch": ["reference"], "llvm": []}
+        forms = stock.get(name, ["plain export"])
         forms += ["reference, compiled", "tpcnet"] if compiled and name == "torch" else ["tpcnet"]
         for form in forms:
             # Stock INT8 is far outside its gate, and ours needs the shipped weights' ranges.

@@ -68,14 +68,14 @@ def _serve(pipe: Connection, contender: Contender, setup: Setup, image: Image) -
             seconds = time.perf_counter() - started
             pipe.send((seconds, getattr(runner(), "kernel_seconds", lambda: None)()))
         on_gpu = getattr(runner(), "device_bytes", None)
-        pipe.send(on_gpu() if on_gpu else _peak_memory(contender.choice.device))
+        pipe.send(on_gpu() if on_gpu else peak_memory(contender.choice.device))
     except (EOFError, KeyboardInterrupt):
         pass
     except Exception as error:  # such as torch.compile without a C++ compiler
         pipe.send(WorkerError(str(error).strip().partition("\n")[0] or repr(error)))
 
 
-def _peak_memory(device: str) -> int:
+def peak_memory(device: str) -> int:
     if device == "cuda":
         import torch
 

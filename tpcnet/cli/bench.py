@@ -73,6 +73,7 @@ def run(options: argparse.Namespace) -> None:
     exported = None
     if any(contender.form == "plain export" for contender in contenders):
         traced(source, plain=True)  # once here, and not in each worker
+    if any(contender.choice.backend != "torch" for contender in contenders):
         general = GraphInfo(reference.config, weights_digest(reference))
         if EXPORTED_GRAPH.exists() and load_graph(EXPORTED_GRAPH).info == general:
             exported = EXPORTED_GRAPH

@@ -13,6 +13,7 @@ from onnx import TensorProto, helper
 
 from tpcnet.deploy.editing import Splice, element_types
 from tpcnet.deploy.graph import Graph, scope_of
+from tpcnet.deploy.statistics import given_statistics
 from tpcnet.pixels import Image
 
 _GRID, _SCALES = "grid", 4
@@ -26,8 +27,9 @@ def grid_of(corner: tuple[int, int], whole: tuple[int, int]) -> Image:
     return np.stack([np.array(corner) / shrink * steps, steps], -1).astype(np.float32).ravel()
 
 
-def on_whole_grid(graph: Graph) -> Graph:
-    """Takes `grid` too."""
+def tile_form(graph: Graph) -> Graph:
+    """Takes the whole image's statistics, and then `grid`, after the tile."""
+    graph = given_statistics(graph)
     proto, types = graph.copy_proto(), element_types(graph.proto)
     new, axes_seen = Splice(proto, "grid"), Counter[str]()
     for node in proto.graph.node:

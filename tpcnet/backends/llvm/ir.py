@@ -1,0 +1,166 @@
+"""Writing LLVM's IR with Python's operators."""
+
+import struct
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Value:
+    code: "Function"
+    type: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.type
+
+    def like(self, other: Any) -> "Value":
+        return other if isinstance(other, Value) else self.code.constant(self.type, other)
+
+    def apply(self, operator: str, other: Any) -> "Value":
+        return self.code.emit(self.type, f"{operator} {self}, {self.like(other).name}")
+
+    def __add__(self, other: Any) -> "Value":
+        if self.type == "ptr":  # by bytes
+            offset = other if isinstance(other, Value) else f"i64 {other}"
+            return self.code.emit("ptr", f"getelementptr i8, {self}, {offset}")
+        return self.apply("fadd contract" if self.is_float else "add", other)
+
+    def __sub__(self, other: Any) -> "Value":
+        return self.apply("fsub contract" if self.is_float else "sub", other)
+
+    def __mul__(self, other: Any) -> "Value":
+        return self.apply("fmul contract" if self.is_float else "mul", other)
+
+    def __truediv__(self, other: Any) -> "Value":
+        return self.apply("fdiv" if self.is_float else "udiv", other)
+
+    def __and__(self, other: Any) -> "Value":
+        return self.apply("and", other)
+
+    def __or__(self, other: Any) -> "Value":
+        return self.apply("or", other)
+
+    def __lshift__(self, other: Any) -> "Value":
+        return self.apply("shl", other)
+
+    def __rshift__(self, other: Any) -> "Value":
+        return self.apply("ashr", other)
+
+    def compare(self, predicate: str, other: Any) -> "Value":
+        lanes, is_vector, _ = self.type.partition(" x ")
+        text = f"{'f' if self.is_float else 'i'}cmp {predicate} {self}, {self.like(other).name}"
+        return self.code.emit(f"{lanes} x i1>" if is_vector else "i1", text)
+
+    def __lt__(self, other: Any) -> "Value":
+        return self.compare("olt" if self.is_float else "slt", other)
+
+    def __gt__(self, other: Any) -> "Value":
+        return self.compare("ogt" if self.is_float else "sgt", other)
+
+    def choose(self, yes: "Value", no: Any) -> "Value":
+        return self.code.emit(yes.type, f"select {self}, {yes}, {yes.like(no)}")
+
+    def clip(self, low: Any, high: Any) -> "Value":
+        """NaN stays NaN."""
+        raised = (self < low).choose(self.like(low), self)
+        return (raised > high).choose(self.like(high), raised)
+
+    def cast(self, how: str, to: str) -> "Value":
+        return self if to == self.type else self.code.emit(to, f"{how} {self} to {to}")
+
+    def load(self, kind: str, fixed: bool = False) -> "Value":
+        """`fixed` promises that nothing writes there meanwhile, so the load may leave its loop."""
+        return self.code.emit(
+            kind, f"load {kind}, {self}, align 1" + ", !invariant.load !{}" * fixed
+        )
+
+    def store(self, value: "Value") -> None:
+        self.code.lines.append(f"store {value}, {self}, align 1")
+
+    def shuffle(self, other: "Value", lanes: Iterable[int]) -> "Value":
+        mask = self.code.vector("i32", lanes)
+        return self.code.emit(self.type, f"shufflevector {self}, {other}, {mask}")
+
+    def splat(self, lanes: int) -> "Value":
+        kind = f"<{lanes} x {self.type}>"
+        first = self.code.emit(kind, f"insertelement {kind} poison, {self}, i32 0")
+        return first.shuffle(first, lanes * [0])
+
+
+class Variable:
+    """LLVM keeps it in a register."""
+
+    def __init__(self, first: Value) -> None:
+        self._type, self._place = first.type, first.code.reserve(first.type)
+        self.value = first
+
+    @property
+    def value(self) -> Value:
+        return self._place.load(self._type)
+
+    @value.setter
+    def value(self, value: Value) -> None:
+        self._place.store(value)
+
+
+class Function:
+    def __init__(self, name: str, *types: str) -> None:
+        self.lines: list[str] = []
+        self.declarations: set[str] = set()
+        self.arguments = [Value(self, kind, f"%a{index}") for index, kind in enumerate(types)]
+        self._head = [f"define void @{name}({', '.join(map(str, self.arguments))}) nounwind {{"]
+
+    def __str__(self) -> str:
+        return "\n".join([*self._head, *self.lines, "ret void", "}"])
+
+    def emit(self, kind: str, text: str) -> Value:
+        name = f"%v{len(self.lines)}"
+        self.lines.append(f"{name} = {text}")
+        return Value(self, kind, name)
+
+    def reserve(self, kind: str) -> Value:
+        self._head.append(f"%s{len(self._head)} = alloca {kind}")
+        return Value(self, "ptr", f"%s{len(self._head) - 1}")
+
+    def constant(self, kind: str, number: float) -> Value:
+        if kind.startswith("<"):
+            return Value(self, kind, f"splat ({self.constant(kind[:-1].split(' x ')[1], number)})")
+        if kind == "float":  # written as the double that equals it
+            (rounded,) = struct.unpack("f", struct.pack("f", number))
+            return Value(self, kind, f"0x{struct.pack('>d', rounded).hex()}")
+        return Value(self, kind, str(int(number)))
+
+    def vector(self, kind: str, numbers: Iterable[float]) -> Value:
+        elements = [str(self.constant(kind, number)) for number in numbers]
+        return Value(self, f"<{len(elements)} x {kind}>", f"<{', '.join(elements)}>")
+
+    def intrinsic(self, name: str, *operands: Value) -> Value:
+        """One that gives its first operand's type."""
+        kind, types = operands[0].type, ", ".join(each.type for each in operands)
+        self.declarations.add(f"declare {kind} @llvm.{name}({types})")
+        return self.emit(kind, f"call {kind} @llvm.{name}({', '.join(map(str, operands))})")
+
+    @contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        label = f"l{len(self.lines)}"
+        self.lines += [f"br {condition}, label %{label}, label %{label}.end", f"{label}:"]
+        yield
+        self.lines += [f"br label %{label}.end", f"{label}.end:"]
+
+    @contextmanager
+    def loop(self, stop: Value, step: int = 1, start: Any = 0) -> Iterator[Value]:
+        counter = Variable(stop.like(start))
+        label = f"l{len(self.lines)}.again"
+        self.lines += [f"br label %{label}", f"{label}:"]
+        index = counter.value
+        with self.when(index < stop):
+            yield index
+            counter.value = index + step
+            self.lines += [f"br label %{label}", f"{label}.never:"]
