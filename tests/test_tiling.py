@@ -4,15 +4,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tpcnet import Enhancer, ImageError, tiling
-from tpcnet.deploy.cache import traced
 from tpcnet.deploy.engine import build_engine, import_library
 from tpcnet.deploy.export import finish
 from tpcnet.deploy.lowering import for_gpu
 from tpcnet.deploy.probes import dark_photo
 from tpcnet.deploy.profile import make_profile
-from tpcnet.deploy.statistics import measuring
-from tpcnet.pixels import psnr, to_unit
-from tpcnet.sources import DEFAULT_GRAPH, locate
+from tpcnet.deploy.statistics import measuring, measuring_first_scale, parts_of
+from tpcnet.pixels import psnr, to_network, to_unit
+from tpcnet.sources import DEFAULT_GRAPH
 
 
 @given(st.integers(1, 4000), st.integers(1, 4000), st.integers(320 * 320, 3_000_000))
@@ -48,27 +47,26 @@ def test_tiles_match_the_whole_image(photo):
 
 def test_with_the_true_statistics_tiles_show_no_seam(monkeypatch):
     """So the grid is exact, and the halo is wide enough."""
-    photo, measure = to_unit(dark_photo((400, 520))), tiling._statistics
-    monkeypatch.setattr(
-        tiling, "_statistics", lambda image, runtime, _: measure(image, runtime, 10**6)
-    )
+    photo = to_unit(dark_photo((400, 520)))
+
+    def measure(image, runtime, _):
+        ones = np.ones(parts_of(runtime.graph).length, np.float32)
+        return runtime.form(measuring).run(to_network(image[None]), ones, ones)[1]
+
+    monkeypatch.setattr(tiling, "survey", measure)
     whole, tiled = (Enhancer(backend="onnxruntime", max_memory=gb)(photo) for gb in (6, 0.3))
     assert 0 < np.abs(tiled - whole).max() < 1 / 255
 
 
-@pytest.mark.parametrize(
-    ("plain", "precision", "uint8"),
-    [(False, "fp16", True), (False, "int8", False), (True, "fp16", False)],
-)
-def test_every_exported_form_tiles(plain, precision, uint8, graph, tmp_path):
-    made = finish(traced(locate(None), plain=True) if plain else graph, None, precision, uint8)
-    made.save(tmp_path / "a.onnx")
+@pytest.mark.parametrize(("precision", "uint8"), [("fp16", True), ("int8", False)])
+def test_other_exports_tile_too(precision, uint8, graph, tmp_path):
+    finish(graph, None, precision, uint8).save(tmp_path / "a.onnx")
     photo = dark_photo((30, 3500))
     tiled = Enhancer(tmp_path / "a.onnx", "onnxruntime", max_memory=0.27)(photo)
     assert psnr(tiled, Enhancer(backend="onnxruntime")(photo)) > (40 if precision == "int8" else 45)
 
 
-@pytest.mark.parametrize("form", [measuring, tiling.tile_form])
+@pytest.mark.parametrize("form", [measuring, measuring_first_scale, tiling.tile_form])
 def test_real_engines_build_for_tiles_and_video(form, graph):
     lowered = for_gpu(form(graph), "fp16")
     engine = build_engine(import_library(), lowered, make_profile(graph.info), DEFAULT_GRAPH)

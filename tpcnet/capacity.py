@@ -62,7 +62,7 @@ class Capacity:
             raise ImageError(
                 f"the image needs about {pixels * self._rate / 1e9:.1f} GB on {runtime.choice}, "
                 f"{allowed / 1e9:.1f} GB is to be had, and it cannot be tiled: {reason}; "
-                "use another backend, or scale the image down"
+                "use another backend or graph, or scale the image down"
             )
         return allowed // self._rate
 

@@ -77,20 +77,23 @@ def run_on_images(runner: Runner, images: Image, takes_bytes: bool = False) -> I
     return output if takes_bytes else from_network(output, *images.shape[1:3])
 
 
-def digest(image: Image, size: tuple[int, int], strip: int) -> Image:
+def digest(
+    image: Image, size: tuple[int, int], strip: int, phases: tuple[float, float] = (0.5, 0.5)
+) -> Image:
     """At most `size` of an H×W×3 image: patches from all over it, each where it belongs.
 
     Unlike a smaller copy it keeps the noise and the detail, and so the network's statistics.
+    `phases`, from 0 to 1, move the patches down and across.
     """
 
-    def lines(side: int, wanted: int) -> Image:
+    def lines(side: int, wanted: int, phase: float) -> Image:
         if side <= wanted:
             return np.arange(side)
         parts = np.array_split(np.arange(wanted), max(1, wanted // strip))
-        gaps = (side - wanted) * (np.arange(len(parts)) + 0.5) / len(parts)
+        gaps = (side - wanted) * (np.arange(len(parts)) + phase) / len(parts)
         return np.concatenate([part + int(gap) for part, gap in zip(parts, gaps, strict=True)])
 
-    return image[np.ix_(*map(lines, image.shape[:2], size))]
+    return image[np.ix_(*map(lines, image.shape[:2], size, phases))]
 
 
 def psnr(first: Image, second: Image) -> float:

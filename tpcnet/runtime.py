@@ -73,9 +73,12 @@ class Runtime:
         if self.choice.backend == "torch":
             return "the torch backend runs no graph"
         try:
-            return "its graph is fixed at one size" if self.model.graph.info.size else None
+            info = self.model.graph.info
         except ModelError as error:
             return str(error)
+        if info.form == "plain":
+            return "its graph is the plain baseline"
+        return "its graph is fixed at one size" if info.size else None
 
     def form(self, form: Form) -> GraphRunner:
         if isinstance(self.runner, GraphRunner) and (own := self.runner.in_form(form)):

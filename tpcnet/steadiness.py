@@ -5,7 +5,7 @@ No pixel of one frame ever reaches another, so motion leaves no ghost.
 
 import numpy as np
 
-from tpcnet.deploy.statistics import measuring, statistics_length
+from tpcnet.deploy.statistics import measuring, parts_of
 from tpcnet.pixels import Image, from_network, to_network, to_unit
 from tpcnet.runtime import Runtime
 
@@ -24,6 +24,7 @@ class Steadier:
         self._coarse: Image | None = None
         self._statistics: Image | None = None
         self._means: Image = np.zeros(3, np.float32)
+        self._shape: tuple[int, ...] = ()
         self.mix = 1.0
 
     def look_at(self, frame: Image) -> None:
@@ -39,12 +40,13 @@ class Steadier:
 
     def enhance(self, frame: Image) -> Image:
         """With smoothed statistics. Gives unclipped floats."""
-        runtime, mix = self._runtime, self.mix
-        if self._statistics is None:
-            self._statistics, mix = np.zeros(statistics_length(runtime.bare_graph), np.float32), 1
-        inputs = to_network(frame[None]), self._statistics, np.full(1, mix, np.float32)
-        result, measured = runtime.form(measuring).run(*inputs)
-        self._statistics = self._statistics + np.float32(mix) * (measured - self._statistics)
+        held = self._statistics
+        if held is None or frame.shape != self._shape:  # they are sums over the pixels
+            held = np.zeros(parts_of(self._runtime.bare_graph).length, np.float32)
+            self._shape, self.mix = frame.shape, 1.0
+        mix = np.full_like(held, self.mix)
+        result, measured = self._runtime.form(measuring).run(to_network(frame[None]), held, mix)
+        self._statistics = self._blend(held, measured)
         return from_network(result, *frame.shape[:2])[0]
 
     def level(self, result: Image) -> Image:
@@ -57,7 +59,7 @@ class Steadier:
         return levelled
 
     def _blend(self, old: Image, new: Image) -> Image:
-        blend: Image = old + self.mix * (new - old)
+        blend: Image = old * (1 - self.mix) + new * self.mix
         return blend
 
 

@@ -5,16 +5,13 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise, product
 
-import numpy as np
-
 from tpcnet.config import SIDE_MULTIPLE, padded_side
 from tpcnet.deploy.grid import grid_of, tile_form
-from tpcnet.deploy.statistics import measuring, statistics_length
-from tpcnet.pixels import Image, digest, from_network, to_network
+from tpcnet.pixels import Image, from_network, to_network
 from tpcnet.runtime import Runtime
+from tpcnet.survey import survey
 
 HALO = 48  # past it, what a pixel can reach is below a grey level
-_DIGEST_STRIP = 64
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ def enhance_in_tiles(
 ) -> Iterator[tuple[tuple[slice, slice], Image]]:
     """Each part of an H×W×3 image: where it lies, and its result as unclipped floats."""
     whole = padded_side(image.shape[0]), padded_side(image.shape[1])
-    held = _statistics(image, runtime, tile_pixels)
+    held = survey(image, runtime, tile_pixels)
     runner = runtime.form(tile_form)
     for rows, columns in product(*lay_out(whole, tile_pixels)):
         tile = image[rows.read, columns.read]
@@ -70,20 +67,3 @@ def _spans(side: int, count: int) -> list[Span]:
         Span(slice(start, start + length), slice(*kept))
         for start, kept in zip(starts, pairwise(cuts), strict=True)
     ]
-
-
-def _statistics(image: Image, runtime: Runtime, pixels: int) -> Image:
-    """Measured on patches from all over the image: each is a mean, so a sample gives it."""
-    height, width = image.shape[:2]
-    shrink = min(1, math.sqrt(pixels / (height * width)))
-    rows = min(height, max(_DIGEST_STRIP, int(height * shrink)))
-    columns = min(width, max(_DIGEST_STRIP, pixels // rows))
-    rows = min(rows, pixels // columns)
-    # Whole strips, where any are left out, so that padding adds no black.
-    size = [
-        side if side == full else side // _DIGEST_STRIP * _DIGEST_STRIP
-        for side, full in ((rows, height), (columns, width))
-    ]
-    sample = to_network(digest(image, (size[0], size[1]), _DIGEST_STRIP)[None])
-    unused = np.zeros(statistics_length(runtime.bare_graph), np.float32)
-    return runtime.form(measuring).run(sample, unused, np.ones(1, np.float32))[1]

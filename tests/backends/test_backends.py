@@ -10,12 +10,13 @@ from tpcnet.deploy.low_precision import lower_precision
 from tpcnet.deploy.probes import Case, dark_photo, standard_cases
 from tpcnet.deploy.rewrites import simplify
 from tpcnet.deploy.verify import check
+from tpcnet.hardware import cpu_flags
 from tpcnet.media.photo import read_photo
 from tpcnet.pixels import run_on_images
 
 ON_CPU = [
     (name, precision)
-    for name in ("openvino", "onnxruntime", "torch")
+    for name in ("openvino", "onnxruntime", "torch", *["llvm"] * ("avx2" in cpu_flags()))
     for precision in backend_named(name).precisions("cpu")
 ]
 

@@ -112,7 +112,8 @@ def huge(enhancer: Enhancer, place: Path) -> Iterator[str]:
         taken, peak = time.perf_counter() - started, int(re.findall(r"peak (\d+)", said)[0])
         yield (
             f"{height * width / 1e6:.0f} MP JPEG, the whole process: {taken:.1f} s, "
-            f"{taken / (height * width) / per_pixel:.2f}x 720p's time per pixel, {peak / 1e9:.1f} GB"
+            f"{taken / (height * width) / per_pixel:.2f}x 720p's time per pixel, "
+            f"{peak / 1e9:.1f} GB"
         )
 
 

@@ -66,8 +66,8 @@ class _Converter:
             if node.output[0] in results:
                 self._convert_node(node)
             self.nodes.append(node)
-        last = next(node for node in self.nodes if OUTPUT in node.output)
-        if self.types[OUTPUT] == HALF:
+        last = next((node for node in self.nodes if OUTPUT in node.output), None)
+        if last and self.types[OUTPUT] == HALF:
             last.output[0] = f"{OUTPUT}.fp16"
             self.nodes.append(_cast(last, last.output[0], OUTPUT, FLOAT))
         set_nodes(self.proto, self.nodes)

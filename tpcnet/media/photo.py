@@ -13,9 +13,7 @@ from tpcnet.errors import ImageError, TooLargeError, TPCNetError
 from tpcnet.files import write_atomically
 from tpcnet.media.codecs import Header
 from tpcnet.media.formats import BMP, BY_SUFFIX, HEIC, Format, format_of_content, format_of_name
-from tpcnet.media.picture import Photo
-
-__all__ = ["Photo"]
+from tpcnet.media.picture import Photo as Photo
 
 _DAMAGE = (OSError, EOFError, SyntaxError, ValueError, TypeError, OverflowError, struct.error)
 

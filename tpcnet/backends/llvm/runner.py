@@ -1,8 +1,10 @@
 """Running a compiled program: stage by stage on a few threads, with the statistics in between."""
 
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,12 @@ from tpcnet.backends.llvm.kernels import NOT_FINITE
 from tpcnet.backends.llvm.program import Target
 from tpcnet.backends.llvm.reader import Program
 from tpcnet.backends.llvm.schedule import stages_of
-from tpcnet.backends.llvm.statistics import Attention
 from tpcnet.backends.llvm.tables import Job, Layout, Tables
 from tpcnet.config import padded_side
 from tpcnet.deploy.graph import Graph
 from tpcnet.deploy.grid import grid_of, tile_form
 from tpcnet.deploy.interface import with_uint8_ends
-from tpcnet.deploy.statistics import measuring
+from tpcnet.deploy.statistics import measuring, measuring_first_scale, parts_of
 from tpcnet.errors import ModelError
 from tpcnet.hardware import usable_cores
 from tpcnet.pixels import Image
@@ -39,10 +40,10 @@ class FusedRunner(GraphRunner):
         self._tables: dict[tuple[int, int], Tables] = {}
         self._memory = np.empty(0, np.uint8)
         ends = np.cumsum([each.length for each in program.statistics]).tolist()
-        self._length = ends[-1]
+        self._parts = parts_of(graph)
         self._measured_after = [
             [
-                (each, slice(end - each.length, end))
+                (each, end - each.length)
                 for each, end in zip(program.statistics, ends, strict=True)
                 if each.tensor in stage.lags
             ]
@@ -55,8 +56,9 @@ class FusedRunner(GraphRunner):
     def in_form(self, form: Callable[[Graph], Graph]) -> GraphRunner | None:
         calls: dict[Any, Callable[..., list[Image]]] = {
             with_uint8_ends: self._on_bytes,
-            measuring: lambda batch, held, mix: self._on_planes(batch, held, float(mix[0])),
-            tile_form: lambda batch, held, grid: self._on_planes(batch, held, 0.0, grid),
+            measuring: self._on_planes,
+            measuring_first_scale: partial(self._on_planes, up_to=self._parts.first_scale.stop),
+            tile_form: lambda batch, held, grid: self._on_planes(batch, held, held * 0, grid=grid),
         }
         return _Form(calls[form])
 
@@ -72,10 +74,11 @@ class FusedRunner(GraphRunner):
                 raise ModelError("the network gave NaN or infinity for this image; use FP32")
         return [results]
 
-    def _on_planes(self, batch: Image, *sharing: Any) -> list[Image]:
+    def _on_planes(self, batch: Image, *sharing: Any, **settings: Any) -> list[Image]:
         results = np.empty(batch.shape, np.float32)
         for planes, result in zip(batch.astype(np.float32, copy=False), results, strict=True):
-            measured = self._enhance(planes.transpose(1, 2, 0), result.transpose(1, 2, 0), *sharing)
+            ends = planes.transpose(1, 2, 0), result.transpose(1, 2, 0)
+            measured = self._enhance(*ends, *sharing, **settings)
         return [results, measured]
 
     def _enhance(
@@ -83,12 +86,13 @@ class FusedRunner(GraphRunner):
         image: Image,
         result: Image,
         held: Image | None = None,
-        mix: float = 1.0,
+        mix: Image | None = None,
         grid: Image | None = None,
+        up_to: float = math.inf,
     ) -> Image:
-        """Both are H×W×3, with any strides. Returns the image's own statistics."""
+        """Both are H×W×3, with any strides. Returns the image's statistics, `up_to` a length."""
         program, size = self._program, (padded_side(image.shape[0]), padded_side(image.shape[1]))
-        tables, measured = self._tables_for(size), np.empty(self._length, np.float32)
+        tables, measured = self._tables_for(size), np.zeros(self._parts.length, np.float32)
         program.grid.flat = grid_of((0, 0), size) if grid is None else grid
         for description, array in ((program.source, image), (program.result, result)):
             description[:] = array.ctypes.data, *array.strides, *array.shape[:2], array.itemsize, 0
@@ -96,14 +100,17 @@ class FusedRunner(GraphRunner):
             sums.fill(0)
         for jobs, statistics in zip(tables.jobs, self._measured_after, strict=True):
             self._in_parallel(jobs)
-            for each, part in statistics:
-                if isinstance(each, Attention):
-                    own = tables.sums[each.tensor].sum((0, 3), np.float64)
-                else:
-                    own = tables.first_plane(each.tensor)
+            for each, start in statistics:
+                sums = tables.sums.get(each.tensor)
                 with np.errstate(all="ignore"):  # what overflows shows in the result
-                    used = measured[part] = each.measure(own)
-                    each.apply(used if held is None else held[part] + mix * (used - held[part]))
+                    used = each.measure(tables.first_plane(each.tensor) if sums is None else sums)
+                    part = slice(start, start + len(used))
+                    measured[part] = used
+                    if held is not None and mix is not None:
+                        used = held[part] * (1 - mix[part]) + used * mix[part]
+                    each.apply(used)
+            if any(start + each.length >= up_to for each, start in statistics):
+                break
         return measured
 
     def _in_parallel(self, jobs: list[Job]) -> None:

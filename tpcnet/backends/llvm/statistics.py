@@ -22,23 +22,23 @@ class Attention:
 
     def __post_init__(self) -> None:
         channels = len(self.temperature)
-        self.length, self.sums_shape = channels**2, (channels, self.per_head + 2)
+        self.length = (2 * channels) ** 2  # as in `deploy.statistics`; only its start is used
         rows = np.arange(channels)[:, None]
         self._keys = rows // self.per_head * self.per_head + np.arange(self.per_head)
-        self._places = rows * channels + self._keys
 
     def measure(self, sums: Image) -> Image:
+        """From thread × query × sum × lane."""
+        return sums.sum((0, 3), np.float64).ravel()
+
+    def apply(self, values: Image) -> None:
+        assert self.mixing and self.mixing.table is not None and self.projection is not None
+        sums = values.reshape(len(self.temperature), -1)
         norms = np.maximum(np.sqrt(sums[:, -2:]), _NORM_FLOOR)
         scores = sums[:, :-2] / norms[:, :1] / norms[self._keys, 1] * self.temperature
         scores = np.exp(scores - scores.max(1, keepdims=True))
-        weights = np.zeros(self.length, np.float32)
-        weights[self._places] = scores / scores.sum(1, keepdims=True)
-        return weights
-
-    def apply(self, weights: Image) -> None:
-        assert self.mixing and self.mixing.table is not None and self.projection is not None
+        weights = (scores / scores.sum(1, keepdims=True)).astype(np.float32)
         # Head by head, the products are too small to wake BLAS's threads, which would fight ours.
-        blocks = weights[self._places].reshape(-1, self.per_head, self.per_head)
+        blocks = weights.reshape(-1, self.per_head, self.per_head)
         by_head = self.projection.reshape(-1, len(blocks), self.per_head).transpose(1, 0, 2)
         kernel = (by_head @ blocks).transpose(1, 0, 2).reshape(*self.projection.shape, 1, 1)
         self.mixing.table[...] = self.mixing.lay_out([kernel], sparse=False)

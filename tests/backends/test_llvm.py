@@ -1,0 +1,128 @@
+import multiprocessing
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from onnx import numpy_helper
+
+from tpcnet import Enhancer, ModelError, UnavailableError
+from tpcnet.backends import llvm
+from tpcnet.deploy.probes import dark_photo, standard_cases
+from tpcnet.deploy.session import Evaluator
+from tpcnet.deploy.trace import trace
+from tpcnet.model import TPCNet
+from tpcnet.pixels import psnr, run_on_images, to_unit
+
+try:
+    PRECISIONS = llvm.precisions("cpu")
+except UnavailableError as error:
+    pytest.skip(str(error), allow_module_level=True)
+
+from tpcnet.backends.llvm import jit
+from tpcnet.backends.llvm.program import Target
+from tpcnet.backends.llvm.runner import FusedRunner
+
+TARGETS = [Target(8, False)] + [Target(16, bf16) for bf16 in (False, True)] * ("bf16" in PRECISIONS)
+
+
+@pytest.fixture(scope="module")
+def runners(graph):
+    return {
+        (target, threads): FusedRunner(graph, target, threads)
+        for target in TARGETS
+        for threads in (1, 5)
+    }
+
+
+@pytest.fixture(scope="module")
+def exact(graph):
+    return Evaluator(graph).enhance
+
+
+def assert_close(runner, target, images, expected, decibels=50):
+    found = run_on_images(runner, images)
+    assert psnr(found, expected) > decibels if target.bf16 else np.abs(found - expected).max() < 1e-4
+
+
+@given(st.integers(1, 200), st.integers(1, 150), st.sampled_from([0.3, 1, 8]))
+@example(1, 1, 1)
+@example(160, 8, 1)
+@example(8, 256, 1)
+@example(16, 520, 1)
+@settings(max_examples=16)
+def test_every_size_target_and_thread_count_computes_the_graph(runners, exact, height, width, gain):
+    images = dark_photo((height, width), gain)[None]
+    expected = exact(images)
+    for (target, _), runner in runners.items():
+        runner._memory[:] = 0xFF  # NaN, wherever something is read before it is written
+        assert_close(runner, target, images, expected)
+
+
+def test_other_widths_heads_and_weights(tiny_config):
+    torch.manual_seed(0)
+    model = TPCNet(tiny_config(widths=(6, 10, 20, 64), heads=(3, 1, 4, 2), output_gain=0.8)).eval()
+    model.lfe.invariant.scale.data += 1.5
+    graph = trace(model.eval())
+    images = standard_cases(None, False)[1].images
+    for target in TARGETS:
+        assert_close(
+            FusedRunner(graph, target, 2), target, images, Evaluator(graph).enhance(images), 35
+        )
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_bytes_of_any_strides_give_the_rounded_floats(precision):
+    enhancer, view = Enhancer(None, "llvm", precision), dark_photo((45, 70))[::-1, ::2, ::-1]
+    assert np.abs(enhancer(view) - 255 * enhancer(to_unit(view))).max() <= 0.501
+
+
+def test_tiles_and_steady_frames_are_those_of_the_graph():
+    photo, frames = dark_photo((350, 500)), [dark_photo((40, 56), gain) for gain in (1, 1.02, 1.05)]
+    ours, stock = (
+        Enhancer(None, backend, "fp32", max_memory=gb)
+        for backend, gb in (("llvm", 0.0728), ("onnxruntime", 0.2704))
+    )
+    assert ours.capacity.tile_pixels() == stock.capacity.tile_pixels() < 350 * 500
+    assert psnr(ours(photo), stock(photo)) > 70
+    assert min(map(psnr, ours.frames(frames), stock.frames(frames))) > 70
+
+
+def test_damaged_kernels_in_the_cache_are_compiled_again(cache, monkeypatch):
+    expected = Enhancer(None, "llvm", "fp32")(photo := dark_photo((16, 16)))
+    files = list((cache / "kernels").iterdir())
+    for file in files:
+        file.write_bytes(file.read_bytes()[:-3000] + bytes(3000))
+    monkeypatch.setattr(jit, "_LOADED", {})
+    assert files
+    assert np.array_equal(Enhancer(None, "llvm", "fp32")(photo), expected)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_it_works_in_a_forked_process():
+    enhancer, photo = Enhancer(None, "llvm", "fp32", threads=2), dark_photo((64, 64))
+    expected = enhancer(photo)
+    fork = multiprocessing.get_context("fork")
+    child = fork.Process(
+        target=lambda: np.testing.assert_equal(enhancer(photo), expected), daemon=True
+    )
+    child.start()
+    child.join(60)
+    assert child.exitcode == 0
+
+
+def test_overflow_is_an_error_and_not_a_picture(graph, tmp_path):
+    proto = graph.copy_proto()
+    tensor = next(each for each in proto.graph.initializer if each.name == "lfe.embed.weight")
+    tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor) * 1e30, tensor.name))
+    graph.changed(proto).save(tmp_path / "a.onnx")
+    with pytest.raises(ModelError, match="NaN"):
+        Enhancer(tmp_path / "a.onnx", "llvm", "fp32")(dark_photo((16, 16)))
+
+
+def test_a_model_that_it_cannot_run_is_refused_or_passed_over(checkpoint_in, caplog):
+    with pytest.raises(UnavailableError, match="only the whole network in YCbCr"):
+        Enhancer(checkpoint_in("lab"), "llvm", "fp32")
+    assert Enhancer(checkpoint_in("lab"), device="cpu").choice.backend != "llvm"
+    assert not [record for record in caplog.records if record.levelname == "WARNING"]
