@@ -85,8 +85,9 @@ def test_enhancing_needs_no_pytorch_no_network_and_sends_no_telemetry(origin, wo
     assert (tmp_path / "enhanced/sample.jpg").stat().st_size > 10_000
     assert list(home.iterdir()) == []
 
-    for verb, extra in (["export"], "export"), (["train", "."], "train"), (["build"], "tensorrt"):
-        refused = run(programs / "tpcnet", *verb, **as_user)
+    extras = {"export": "export", "train .": "train", "build": "tensorrt", "serve": "serve"}
+    for command, extra in (extras | {"enhance sample.jpg --ray": "ray"}).items():
+        refused = run(programs / "tpcnet", *command.split(), **as_user)
         assert refused.returncode == 1
         assert f'pip install ".[{extra}]"' in refused.stderr
         assert "Traceback" not in refused.stderr

@@ -11,7 +11,7 @@ from tpcnet.runtime import Runtime
 
 MAX_PIXELS = 250_000_000
 
-_WHOLE_BYTES = 6_000_000_000  # 4K in 16 bits; past it, tiles cost little and spare the machine
+_WHOLE_BYTES = 6_000_000_000  # a phone's 12 MP; past it, tiles cost little and spare the machine
 _TILE_BYTES = 1_500_000_000
 _SMALLEST_TILE = 320 * 320
 
@@ -36,6 +36,8 @@ class Capacity:
         if model.info and model.info.size:
             self._check_fixed_size(height, width)
             return 1
+        if (self._runtime.choice.backend, self._runtime.choice.device) == ("torch", "cuda"):
+            return count  # it says itself when the GPU is full
         if model.engine:
             return min(count, self._engine_batch(height, width))
         pixels = padded_side(height) * padded_side(width)

@@ -43,7 +43,9 @@ def exact(graph):
 
 def assert_close(runner, target, images, expected, decibels=50):
     found = run_on_images(runner, images)
-    assert psnr(found, expected) > decibels if target.bf16 else np.abs(found - expected).max() < 1e-4
+    assert (
+        psnr(found, expected) > decibels if target.bf16 else np.abs(found - expected).max() < 1e-4
+    )
 
 
 @given(st.integers(1, 200), st.integers(1, 150), st.sampled_from([0.3, 1, 8]))

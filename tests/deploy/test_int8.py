@@ -93,7 +93,8 @@ def test_calibrating_on_a_users_photos_leaves_out_what_would_harm(cli, monkeypat
     able = calibrate._able
     harmful = "rfe.block.norm.centre/Conv_1"
     monkeypatch.setattr(calibrate, "_able", lambda graph: [harmful, *able(graph)[60:64]])
-    monkeypatch.setattr(calibrate, "_MARGIN_DB", 22)
+    measure = calibrate.largest_inputs  # as if one photo had a lamp that dwarfs all else there
+    monkeypatch.setattr(calibrate, "largest_inputs", lambda *call: measure(*call) | {harmful: 300})
     command = ("export", "--precision", "int8", "--size", "40x56", "-o", "a.onnx")
     result = cli(*command, "--calibrate", SAMPLE_PHOTO, "--save-ranges", "mine.json")
     assert result.status == 0, result.err

@@ -32,6 +32,9 @@ def make(path, *, codec="libx264", pixels="yuv420p", tags=(1, 1, 1, 1), yuv=None
             sounds.append(file.add_stream("aac", 16000, layout="mono"))
             sounds[-1].metadata["language"] = language
         if extras.get("subtitles"):
+            file.add_attachment("font.ttf", "font/ttf", b"glyphs")
+            span = {"start": 0, "end": 300, "time_base": Fraction(1, 1000)}
+            file.set_chapters([span | {"id": 1, "metadata": {"title": "One"}}])
             Path("a.srt").write_text(SUBTITLES, "utf-8")
             with av.open("a.srt") as text:
                 track = file.add_stream_from_template(text.streams[0])
@@ -64,7 +67,9 @@ def contents(path):
             elif packet.size:
                 key = packet.stream.index, packet.stream.type, packet.stream.language
                 tracks.setdefault(key, []).append((packet.pts * packet.time_base, bytes(packet)))
-        return frames, tracks, file.metadata.get("title")
+        chapters = [chapter["metadata"] for chapter in file.chapters()]
+        attached = [stream.data for stream in file.streams.attachments]
+        return frames, tracks, file.metadata.get("title"), chapters, attached
 
 
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.mov"])
@@ -124,6 +129,34 @@ def test_other_containers_and_odd_sizes(cli, output):
     result = cli("enhance", "a.mkv", "-o", output, *QUICK)
     assert result.status == 0, result.err
     assert [(frame.height, frame.width) for frame in contents(output)[0]] == 3 * [(47, 63)]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "pixels", "written"),
+    [
+        ("a.avi", "mjpeg", "yuvj422p", "h264"),
+        ("a.avi", "libx264", "yuv420p", "h264"),
+        ("a.ts", "mpeg2video", "yuv420p", "h264"),
+        ("a.mov", "prores_ks", "yuv422p10le", "prores"),
+        ("a.mkv", "ffv1", "bgr0", "ffv1"),
+    ],
+)
+def test_cameras_and_editors_codecs(cli, name, codec, pixels, written):
+    with av.open(name, "w") as file:
+        stream = file.add_stream(codec, 25, width=64, height=48)
+        stream.pix_fmt = pixels
+        for gain in range(2, 8):
+            frame = av.VideoFrame.from_ndarray(dark_photo((48, 64), gain), "rgb24")
+            file.mux(stream.encode(frame))
+        file.mux(stream.encode(None))
+    result = cli("enhance", name, "--strength", 0, *QUICK)
+    assert result.status == 0, result.err
+    dark, copy = (contents(each)[0] for each in (name, f"enhanced/{name}"))
+    for before, after in zip(dark, copy, strict=True):
+        assert psnr(before.to_ndarray(format="rgb24"), after.to_ndarray(format="rgb24")) > 33
+    assert np.allclose(np.diff([frame.time for frame in copy]), 0.04)
+    with av.open(f"enhanced/{name}") as file:
+        assert file.streams.video[0].codec_context.codec.canonical_name == written
 
 
 def test_what_cannot_be_done_is_named_and_leaves_no_file(cli):

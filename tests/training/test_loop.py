@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 import safetensors
+import safetensors.torch
 import torch
 
 from tpcnet import TPCNetError
@@ -86,6 +87,25 @@ def test_a_run_resumes_after_its_data_folder_was_renamed(cli, small_run, data):
     result = cli(*arguments, "--steps", 4, "-o", "run")
     assert result.status == 0, result.err
     assert "from step 2" in result.err
+
+
+def test_a_state_from_release_0_1_resumes(cli, small_run):
+    assert cli(*small_run, "--steps", 2, "-o", "run").status == 0
+    with safetensors.safe_open(path := "run/state.safetensors", "pt") as file:
+        description = json.loads(file.metadata()["tpcnet_training"])
+    for newer in "rms", "made_share", "first_temperature":
+        del description["recipe"][newer]
+    tensors = {name: value.clone() for name, value in safetensors.torch.load_file(path).items()}
+    safetensors.torch.save_file(tensors, path, {"tpcnet_training": json.dumps(description)})
+    assert "from step 2" in cli(*small_run, "--steps", 3, "-o", "run").err
+
+
+def test_the_polish_preset_sharpens_attention_and_learns(tiny_config):
+    model, dark = fresh_model(tiny_config(), 0), torch.rand(2, 3, 32, 32) / 8
+    learner = Learner(model, PRESETS["polish"], torch.device("cpu"), bf16=False, compiled=False)
+    assert learner.average.middle.dcgt.attention.temperature.min() == 3
+    losses = [learner.step(dark, 7 * dark, step, 2e-3) for step in range(6)]
+    assert losses[-1] < losses[0]
 
 
 def test_two_processes_under_torchrun_learn_from_both_batches_and_resume(cli, small_run):

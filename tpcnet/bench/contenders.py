@@ -34,12 +34,16 @@ class Setup:
 
 
 def usable(
-    backends: list[str], compiled: bool, int8: bool, on_unusable: Callable[[str], None]
+    backends: list[str],
+    only_on: str,
+    compiled: bool,
+    int8: bool,
+    on_unusable: Callable[[str], None],
 ) -> Iterator[Contender]:
     """Every usable backend at every precision. A backend that was named must be usable."""
     reasons, found = {}, set()
     for name, device in PLACES:
-        if backends and name not in backends:
+        if (backends and name not in backends) or only_on not in ("auto", device):
             continue
         try:
             precisions = backend_named(name).precisions(device)
@@ -56,7 +60,9 @@ def usable(
             offered = [each for each in precisions if each != "int8" or (int8 and form == "tpcnet")]
             yield from (Contender(form, Choice(name, device, each)) for each in offered)
     for name in set(backends) - found:
-        raise UnavailableError(reasons[name])
+        raise UnavailableError(reasons.get(name, f"{name} does not run on {only_on}"))
+    if not found:
+        raise UnavailableError("\n  ".join(["nothing can be timed here:", *reasons.values()]))
 
 
 def prepare(

@@ -73,9 +73,9 @@ def video(enhancer: Enhancer, place: Path) -> Iterator[str]:
     yield f"720p H.264 video: {alone / whole:.0%} of the bare model's throughput"
 
     with av.open(place / "still.mp4") as file:
-        frames = [frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)]
+        decoded = [frame.to_ndarray(format="rgb24") for frame in file.decode(video=0)]
     flicker = [
-        np.diff([frame.mean() for frame in enhancer.frames(frames, steady=steady)]).std()
+        np.diff([frame.mean() for frame in enhancer.frames(decoded, steady=steady)]).std()
         for steady in (False, True)
     ]
     yield (

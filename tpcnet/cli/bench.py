@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tpcnet import hardware
-from tpcnet.backends import BACKENDS
+from tpcnet.backends import BACKENDS, DEVICES
 from tpcnet.cli.console import note, print_table
 from tpcnet.cli.options import EXPORTED_GRAPH, add_checkpoint_options, number, size
 from tpcnet.deploy.cache import graph_for, traced
@@ -31,6 +31,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: 256x256 400x600 720p 1080p",
     )
     parser.add_argument("--backend", choices=("auto", *BACKENDS), action="append", default=[])
+    parser.add_argument(
+        "--device", choices=("auto", *DEVICES), default="auto", help="default: both"
+    )
     parser.add_argument(
         "--json",
         type=Path,
@@ -69,7 +72,9 @@ def run(options: argparse.Namespace) -> None:
 
     reference = load_source(source)
     backends = [] if "auto" in options.backend else options.backend
-    contenders = list(usable(backends, not options.no_compile, source.is_default, note))
+    contenders = list(
+        usable(backends, options.device, not options.no_compile, source.is_default, note)
+    )
     exported = None
     if any(contender.form == "plain export" for contender in contenders):
         traced(source, plain=True)  # once here, and not in each worker

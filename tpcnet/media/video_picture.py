@@ -50,7 +50,7 @@ class PictureCoder:
             self._tags |= {"colorspace": 1, "color_range": ColorRange.MPEG}
         self._to_rgb, self._to_yuv = VideoReformatter(), VideoReformatter()
         self._durations: dict[int, int] = {}
-        self._next_time = 0
+        self._last_time: int | None = None
 
     def add_stream(self, container: Any) -> Any:
         """In the source's codec where we can, and else the first that the container takes."""
@@ -82,8 +82,10 @@ class PictureCoder:
         """RGB, and the frame's time and duration."""
         if (frame.width, frame.height) != (self._first.width, self._first.height):
             raise ImageError(f"{self._name} changes size midway; cut it there, or scale it")
-        time = self._next_time if frame.pts is None else frame.pts
-        self._next_time = time + (frame.duration or 1)
+        time = frame.best_effort_timestamp  # AVI and cut streams have none, or out of order
+        if self._last_time is not None and (time is None or time <= self._last_time):
+            time = self._last_time + (1 if time is not None else frame.duration or 1)
+        time = self._last_time = time or 0
         rgb = self._to_rgb.reformat(
             frame,
             format=self._rgb,

@@ -145,10 +145,12 @@ def _gram(row: Row, node: p.Gram) -> None:
 
 
 def _import(row: Row, node: p.Import) -> None:
-    """With zeros past the image's right and bottom edges."""
+    """With zeros past the image's edges. Each lane is written once: a neighbour may be reading."""
     code, image, pitch = row.code, row.data[node], row.pitch(0)
-    with code.loop(pitch.like(4)) as plane, code.loop(row.rounded_width, row.lanes) as x:
-        (row.output + plane * pitch + x * 4).store(code.constant(row.floats, 0))
+    filled = (row.y < word(image, 4)).choose(word(image, 5), 0)
+    for plane in range(4):
+        with code.loop(row.rounded_width, start=filled if plane < 3 else 0) as x:
+            (row.output + pitch * plane + x * 4).store(code.constant("float", 0))
     for size, kind in _PIXEL_TYPES.items():
         with code.when(_holds(row, image, size)), code.loop(word(image, 5)) as x:
             for channel in range(3):

@@ -59,12 +59,17 @@ class Program:
         self._constants = {tensor.name: tensor for tensor in graph.proto.graph.initializer}
         self._diagonals: dict[p.Tensor, list[p.Load]] = {}
         self._needs: dict[p.Node, p.Tensor] = {}
+        self._halvings: set[p.Node] = set()
 
         nodes = graph.pixel_nodes()
         readers = Counter(name for node in nodes for name in node.input)
         self._values: dict[str, Any] = {INPUT: self._stored(p.Import(3, 0, self.source))}
         for node in nodes:
-            results = self._read(node)
+            try:
+                results = self._read(node)
+            except (AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+                # Another version of the exporter may spell a part in another way.
+                raise _unsupported(f"it does not know the form of {node.name}") from error
             for name, value in zip(
                 node.output, results if node.output[1:] else [results], strict=True
             ):
@@ -116,9 +121,10 @@ class Program:
         if isinstance(node, p.Load) and not (exact or ends_stage):
             return node
         packed = self.target.bf16 and node.channels >= _NARROWEST_PACKED and not exact
-        halved = any(self._needs.get(leaf) is _HALVED for leaf in node.leaves())
+        # Ending a stage at each halving keeps the rows that neighbouring threads both make few.
+        halved = not self._halvings.isdisjoint(node.leaves())
         tensor = p.Tensor(node.channels, node.level, packed, ends_stage or halved)
-        after = [self._needs[leaf] for leaf in node.leaves() if leaf in self._needs and not halved]
+        after = [self._needs[leaf] for leaf in node.leaves() if leaf in self._needs]
         self.steps.append(p.Step(node, tensor, after))
         return p.Load(node.channels, node.level, tensor)
 
@@ -172,11 +178,9 @@ class Program:
             start = int(kernel[0].argmax())
             return replace(source, channels=len(kernel), first=source.first + start)
         channels = len(kernel)
-        if ".iel." in scope and bias is None:  # its padding to 16 channels gains nothing here
-            channels = min(
-                channels, (np.flatnonzero(kernel.any((1, 2, 3))).max(initial=0) + 8) & -8
-            )
-            channels = len(kernel) if scope.endswith("project") else int(channels)
+        if scope.endswith((".iel.a.0", ".iel.b.0")) and bias is None:
+            used = int(np.flatnonzero(kernel.any((1, 2, 3))).max(initial=0)) + 1
+            channels = min(channels, -(-used // 8) * 8)  # the padding to 16 gains nothing here
         return self._dense(_terms(joined, kernel), bias, channels)
 
     def _on_diagonals(self, source: p.Load, kernel: Image) -> list[p.Term]:
@@ -202,7 +206,7 @@ class Program:
         taps = self._stored(p.HalvedTaps(9 * source.channels, level, source, self.grid[level]))
         by_pair = kernel.reshape(len(kernel), -1, 2, 9).transpose(0, 1, 3, 2)
         dense = self._dense([p.Term(taps, by_pair.reshape(len(kernel), -1, 1, 1))])
-        self._needs[dense] = _HALVED
+        self._halvings.add(dense)
         return dense
 
     def _norm(self, node: onnx.NodeProto, operands: list[Any], constants: tuple[Image, ...]) -> Any:
@@ -258,10 +262,6 @@ class Program:
         self.statistics.append(InstanceNorm(source.tensor, epsilon, values))
         mean, deviation = p.Scalar(0, 0, values[:1]), p.Scalar(0, 0, values[1:])
         return self._apply("Div", self._apply("Sub", source, mean), deviation)
-
-
-# Ending a stage at each halving keeps the rows that neighbouring threads both compute few.
-_HALVED = p.Tensor(0, 0, False)
 
 
 def _terms(joined: _Joined, kernel: Image) -> list[p.Term]:

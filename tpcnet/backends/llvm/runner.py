@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
@@ -93,11 +93,11 @@ class FusedRunner(GraphRunner):
         """Both are H×W×3, with any strides. Returns the image's statistics, `up_to` a length."""
         program, size = self._program, (padded_side(image.shape[0]), padded_side(image.shape[1]))
         tables, measured = self._tables_for(size), np.zeros(self._parts.length, np.float32)
-        program.grid.flat = grid_of((0, 0), size) if grid is None else grid
+        program.grid.ravel()[:] = grid_of((0, 0), size) if grid is None else grid
         for description, array in ((program.source, image), (program.result, result)):
             description[:] = array.ctypes.data, *array.strides, *array.shape[:2], array.itemsize, 0
-        for sums in tables.sums.values():
-            sums.fill(0)
+        for each_sums in tables.sums.values():
+            each_sums.fill(0)
         for jobs, statistics in zip(tables.jobs, self._measured_after, strict=True):
             self._in_parallel(jobs)
             for each, start in statistics:
@@ -117,7 +117,7 @@ class FusedRunner(GraphRunner):
         if os.getpid() not in self._pools:
             self._pools = {os.getpid(): ThreadPoolExecutor(self._threads, "tpcnet")}
         drive, pool = self._compiled.drive, self._pools[os.getpid()]
-        others = []
+        others: list[Future[None]] = []
         try:
             others += (pool.submit(drive, *job.arguments) for job in jobs[1:])
             drive(*jobs[0].arguments)
