@@ -41,12 +41,14 @@ class Ledger:
         self._folder, self._path = folder, folder / _NAME.format(writer and f"-{writer}")
         self._origins: dict[tuple[str, str], list[Origin]] = {}
         self._read_up_to: dict[Path, int] = {}
+        self._has_company = bool(writer)
+        self._catch_up()
 
     def status(self, output: Path, origin: Origin) -> Status:
         if not output.exists():
             return Status.TO_DO
         key = self._name(output), file_sha256(output)
-        if key not in self._origins:
+        if self._has_company and key not in self._origins:  # a worker that died may have made it
             self._catch_up()
         known = self._origins.get(key, [])
         if any(
