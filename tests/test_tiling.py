@@ -63,7 +63,8 @@ def test_other_exports_tile_too(precision, uint8, graph, tmp_path):
     finish(graph, None, precision, uint8).save(tmp_path / "a.onnx")
     photo = dark_photo((30, 3500))
     tiled = Enhancer(tmp_path / "a.onnx", "onnxruntime", max_memory=0.27)(photo)
-    assert psnr(tiled, Enhancer(backend="onnxruntime")(photo)) > (40 if precision == "int8" else 45)
+    in_fp32 = Enhancer(backend="onnxruntime", max_memory=0.27)(photo)
+    assert psnr(tiled, in_fp32) > (40 if precision == "int8" else 50)
 
 
 @pytest.mark.parametrize("form", [measuring, measuring_first_scale, tiling.tile_form])

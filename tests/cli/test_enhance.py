@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -122,8 +123,9 @@ def test_comparisons_and_another_format_collide_with_nothing(cli):
 def test_a_run_that_was_stopped_does_only_the_rest(cli, stop):
     save(*(f"in/{index}.png" for index in range(60)))
     command = ("enhance", "in", "-o", "out", *QUICK)
+    hear_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a background job does not
     with subprocess.Popen(
-        [sys.executable, "-m", "tpcnet", *command], stderr=subprocess.PIPE
+        [sys.executable, "-m", "tpcnet", *command], stderr=subprocess.PIPE, preexec_fn=hear_ctrl_c
     ) as run:
         while run.poll() is None and len(list(Path("out").glob("*.png"))) < 2:
             time.sleep(0.005)

@@ -6,12 +6,13 @@ import numpy as np
 import pyvips
 
 from tpcnet.media.photo import Photo, write_photo
-from tpcnet.pixels import Image
+from tpcnet.pixels import Image, from_unit
 
 _CELL, _COMPARED = (400, 300), (2000, 2000)
 
 
 def thumbnail(image: Image, box: tuple[int, int] = _CELL, size: str = "both") -> Image:
+    image = from_unit(image, np.uint8) if image.dtype.kind == "f" else image
     eight_bit = Photo(image).pixels(with_alpha=False, eight_bit=True)
     small = pyvips.Image.new_from_array(eight_bit).thumbnail_image(box[0], height=box[1], size=size)
     return np.asarray(small.numpy()).reshape(small.height, small.width, 3)
