@@ -52,7 +52,8 @@ def to_network(images: Image) -> NDArray[np.float32]:
     """N×H×W×3 of any type to N×3×H×W in [0, 1], padded with zeros as the authors do."""
     count, height, width, _ = images.shape
     batch = np.zeros((count, 3, padded_side(height), padded_side(width)), np.float32)
-    batch[:, :, :height, :width] = to_unit(images).transpose(0, 3, 1, 2)
+    white = 1 if images.dtype.kind == "f" else np.iinfo(images.dtype).max
+    np.divide(images.transpose(0, 3, 1, 2), white, batch[:, :, :height, :width], dtype=np.float32)
     return batch
 
 
@@ -93,7 +94,8 @@ def digest(
         gaps = (side - wanted) * (np.arange(len(parts)) + phase) / len(parts)
         return np.concatenate([part + int(gap) for part, gap in zip(parts, gaps, strict=True)])
 
-    return image[np.ix_(*map(lines, image.shape[:2], size, phases))]
+    rows, columns = map(lines, image.shape[:2], size, phases)
+    return image[rows].take(columns, 1)
 
 
 def psnr(first: Image, second: Image) -> float:
