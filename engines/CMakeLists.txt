@@ -11,7 +11,9 @@ endif()
 
 option(TPCNET_OPENVINO "Run .onnx graphs on the CPU" ON)
 set(TensorRT_ROOT "$ENV{TensorRT_ROOT}" CACHE PATH "TensorRT's folder, such as /usr; enables engines")
-if(NOT TPCNET_OPENVINO AND NOT TensorRT_ROOT)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux AND CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  set(fused ON)
+elseif(NOT TPCNET_OPENVINO AND NOT TensorRT_ROOT)
   message(FATAL_ERROR "No backend is on: set TensorRT_ROOT, or leave TPCNET_OPENVINO on")
 endif()
 
@@ -25,6 +27,13 @@ target_compile_options(tpcnet PRIVATE $<$<COMPILE_LANG_AND_ID:CXX,GNU,Clang>:-Wa
 set_target_properties(tpcnet PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
   INSTALL_RPATH_USE_LINK_PATH ON WINDOWS_EXPORT_ALL_SYMBOLS ON)
+
+if(fused)
+  find_package(Threads REQUIRED)
+  target_sources(tpcnet PRIVATE src/fused.cpp)
+  target_compile_definitions(tpcnet PRIVATE TPCNET_FUSED)
+  target_link_libraries(tpcnet PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+endif()
 
 if(TPCNET_OPENVINO)
   # The wheel that tpcnet's Python package installs holds the C++ runtime too.

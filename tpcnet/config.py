@@ -9,6 +9,7 @@ from tpcnet.errors import ModelError
 COLOUR_SPACES = ("ycbcr", "hvi", "lab", "hsv")
 PARTS = ("cam", "lfe", "rfe", "eq3", "eq4-5")
 MAX_WIDTH = 1024
+CHANNEL_NORM_EPSILON, ATTENTION_NORM_FLOOR = 1e-6, 1e-12
 SIDE_MULTIPLE = 8  # three halvings
 
 

@@ -22,6 +22,7 @@ class Backend {
 };
 
 std::unique_ptr<Backend> open_graph(const std::filesystem::path& path, const Options& options);
+std::unique_ptr<Backend> open_library(const std::filesystem::path& path, const Options& options);
 std::unique_ptr<Backend> open_engine(const std::filesystem::path& path);
 
 inline const char* const kNeedsBytes =

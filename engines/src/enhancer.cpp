@@ -32,6 +32,13 @@ std::unique_ptr<Backend> open(const std::filesystem::path& path,
   if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) {
     throw Error("the model " + path.string() + " does not exist; give the path of a model file");
   }
+  if (path.extension() == ".so") {
+#ifdef TPCNET_FUSED
+    return open_library(path, options);
+#else
+    throw Error("a .so model needs x86-64 Linux; open a graph from: tpcnet export --uint8");
+#endif
+  }
   if (path.extension() == ".onnx") {
 #ifdef TPCNET_OPENVINO
     return open_graph(path, options);
@@ -46,7 +53,7 @@ std::unique_ptr<Backend> open(const std::filesystem::path& path,
     throw Error("this tpcnet was built without TensorRT; build it again with -DTensorRT_ROOT");
 #endif
   }
-  throw Error(path.string() + " is not named like a model; expected .onnx, .engine or .plan");
+  throw Error(path.string() + " is not named like a model; expected .so, .onnx, .engine or .plan");
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
-// consumer MODEL HEIGHT WIDTH: uses the library in each way that it offers, and in some wrong ones.
+// consumer MODEL HEIGHT WIDTH [OTHER]: uses the library in each way it offers, and some wrong ones.
+#include <algorithm>
 #include <iostream>
 #include <thread>
 #include <tpcnet/tpcnet.hpp>
@@ -18,7 +19,7 @@ void report(const char* name, Call call) {
   }
 }
 
-int main(int, char** arguments) {
+int main(int count, char** arguments) {
   const int height = std::stoi(arguments[2]), width = std::stoi(arguments[3]);
   tpcnet::Enhancer first(arguments[1]);
   tpcnet::Enhancer enhancer = std::move(first);
@@ -46,12 +47,32 @@ int main(int, char** arguments) {
   const bool same = images == std::vector<Bytes>(4, as_strided_bgr(expected));
   std::cout << "strided BGR in place on four threads: " << (same ? "same" : "differs") << "\n";
 
+  const auto largest_change = [&](tpcnet::Enhancer other) {
+    Bytes found(dark.size());
+    other.enhance({dark.data(), height, width}, {found.data(), height, width});
+    int most = 0;
+    for (std::size_t at = 0; at < found.size(); ++at) {
+      most = std::max(most, std::abs(found[at] - expected[at]));
+    }
+    return most;
+  };
+  std::cout << "three threads: " << largest_change(tpcnet::Enhancer(arguments[1], {3})) << "\n";
+  report("bf16", [&] {
+    const int change = largest_change(tpcnet::Enhancer(arguments[1], {0, true}));
+    std::cout << "bf16 changes: " << change << "\n";
+  });
+  if (count > 4) {
+    std::filesystem::copy_file(arguments[4], arguments[1],
+                               std::filesystem::copy_options::overwrite_existing);
+    std::cout << "replaced: " << largest_change(tpcnet::Enhancer(arguments[1])) << "\n";
+  }
+
   std::uint8_t* data = dark.data();
   report("one pixel", [&] { enhancer.enhance({data, 1, 1}, {data, 1, 1}); });
   report("null", [&] { enhancer.enhance({nullptr, 1, 1}, {data, 1, 1}); });
   report("stride", [&] { enhancer.enhance({data, 2, 2, 2}, {data, 2, 2}); });
   report("sizes", [&] { enhancer.enhance({data, 2, 2}, {data, 2, 3}); });
-  report("huge", [&] { enhancer.enhance({data, 9999, 9999}, {data, 9999, 9999}); });
+  report("huge", [&] { enhancer.enhance({data, 99999, 9999}, {data, 99999, 9999}); });
   report("device", [&] { enhancer.enhance_on_device({data, 1, 1}, {data, 1, 1}, nullptr); });
   report("moved", [&] { first.backend(); });
 }

@@ -8,12 +8,17 @@ import sys
 import cv2
 import numpy as np
 import pytest
+from onnx import numpy_helper
 from PIL import Image
 
 from tpcnet import Enhancer
+from tpcnet.backends.llvm.target import usable_targets
+from tpcnet.cli import main
+from tpcnet.deploy.half import to_half
 from tpcnet.deploy.interface import with_uint8_ends
+from tpcnet.deploy.parity import MIN_PSNR
 from tpcnet.deploy.probes import dark_photo
-from tpcnet.hardware import gpu_problem
+from tpcnet.hardware import cpu_has_bf16, gpu_problem
 from tpcnet.sources import DEFAULT_GRAPH, SAMPLE_PHOTO
 
 needs_tensorrt = pytest.mark.skipif(
@@ -50,6 +55,19 @@ def bytes_graph(tmp_path_factory, graph):
     return path
 
 
+@pytest.fixture(scope="module")
+def library(bytes_graph):
+    if not usable_targets():
+        pytest.skip("needs x86-64 Linux with AVX2")
+    assert main(["build", str(bytes_graph), "--device", "cpu"]) == 0
+    return bytes_graph.with_suffix(".so")
+
+
+@pytest.fixture(params=["bytes_graph", "library"])
+def model(request):
+    return request.getfixturevalue(request.param)
+
+
 @pytest.fixture
 def dark(tmp_path):
     Image.fromarray(dark_photo((123, 157))).save(tmp_path / "dark.ppm")
@@ -65,6 +83,10 @@ def clip(tmp_path):
     return tmp_path / "dark.avi"
 
 
+def consume(programs, *arguments):
+    return dict(line.split(": ", 1) for line in run(programs / "consumer", *arguments).splitlines())
+
+
 def levels_from_python(bright):
     expected = Enhancer(backend="onnxruntime")(dark_photo((123, 157)))
     return np.abs(np.asarray(Image.open(bright)) - expected.astype(int)).max()
@@ -78,15 +100,19 @@ def assert_is_the_lit_clip(path):
     assert np.abs(video.read()[1].mean((0, 1))[::-1] - expected).max() < 6
 
 
-def test_the_cpp_result_is_within_one_level_of_pythons(programs, bytes_graph, dark):
-    bright = dark.with_name("bright.ppm")
-    assert "OpenVINO" in run(programs / "examples/enhance_image", bytes_graph, dark, bright)
+def test_the_cpp_result_is_within_one_level_of_pythons(programs, model, dark):
+    said = run(programs / "examples/enhance_image", model, dark, bright := dark.with_name("b.ppm"))
+    assert {".onnx": "OpenVINO", ".so": "fused"}[model.suffix] in said
     assert levels_from_python(bright) <= 1
 
 
-def test_strides_orders_threads_and_misuse(programs, bytes_graph):
-    lines = run(programs / "consumer", bytes_graph, 21, 34).splitlines()
-    said = dict(line.split(": ", 1) for line in lines)
+def test_strides_orders_threads_and_misuse(programs, model):
+    said = consume(programs, model, 101, 34)
+    assert int(said["three threads"]) <= 1
+    if cpu_has_bf16():
+        assert 0 < int(said["bf16 changes"]) < 20
+    else:
+        assert "no BF16" in said["bf16"]
     expected = {
         "strided BGR in place on four threads": "same",
         "one pixel": "no error",
@@ -98,6 +124,54 @@ def test_strides_orders_threads_and_misuse(programs, bytes_graph):
         "moved": "moved from",
     }
     assert [name for name, part in expected.items() if part not in said[name]] == []
+
+
+def test_a_library_that_is_replaced_while_in_use_opens_anew(programs, library, graph, tmp_path):
+    weights = next(each for each in graph.proto.graph.initializer if "head.bright" in each.name)
+    words = numpy_helper.to_array(weights)[0, 0, 0, 0].tobytes()
+    content = library.read_bytes()
+    assert words in content
+    (tmp_path / "other.so").write_bytes(content.replace(words, np.float32(3).tobytes()))
+    shutil.copy(library, tmp_path / "a.so")
+    said = consume(programs, tmp_path / "a.so", 21, 34, tmp_path / "other.so")
+    assert int(said["replaced"]) > 5
+    assert said["one pixel"] == "no error"
+
+
+def test_a_wrong_library_is_explained(programs, library, dark, tmp_path):
+    (tmp_path / "cut.so").write_bytes(library.read_bytes()[:-100_000])
+    (tmp_path / "empty.so").touch()
+    shutil.copy(SAMPLE_PHOTO, tmp_path / "photo.so")
+    shutil.copy(next(programs.parent.glob("installed/*/libtpcnet.so")), tmp_path / "other.so")
+    for name in ("cut", "empty", "photo", "other"):
+        arguments = tmp_path / f"{name}.so", dark, tmp_path / "out.ppm"
+        said = run(programs / "examples/enhance_image", *arguments, status=1)
+        assert "tpcnet build --device cpu" in said
+
+
+def test_what_cannot_become_a_library_is_refused(library, graph, cli, monkeypatch, tmp_path):
+    to_half(graph).save(tmp_path / "half.onnx")
+    monkeypatch.setattr("tpcnet.backends.llvm.library._object", lambda _: b"")
+    monkeypatch.setenv("CC", "no-such-compiler")
+    for arguments, remedy in {
+        ("--fp16",): "--fp16 is for TensorRT",
+        ("-o", "a.engine"): "end the name with .so",
+        ("half.onnx",): "export --uint8",
+        ("-o", "a.so"): "install a C compiler",
+    }.items():
+        result = cli("build", "--device", "cpu", *arguments)
+        assert (result.status, remedy in result.err) == (1, True)
+    assert [file.name for file in tmp_path.iterdir()] == ["half.onnx"]
+
+
+def test_bf16_is_left_out_of_a_library_where_it_misses_its_gate(
+    programs, library, cli, monkeypatch, tmp_path
+):
+    if not cpu_has_bf16():
+        pytest.skip("needs a CPU with BF16")
+    monkeypatch.setitem(MIN_PSNR, "bf16", 200)
+    assert "bf16: left out" in cli("build", "--device", "cpu", "-o", "a.so").out
+    assert "not exact enough in BF16" in consume(programs, tmp_path / "a.so", 8, 8)["bf16"]
 
 
 def test_a_wrong_model_file_is_explained(programs, bytes_graph, dark, tmp_path):

@@ -1,8 +1,9 @@
-"""Build a TensorRT engine from an exported graph."""
+"""Build a TensorRT engine, or a CPU library for C++, from an exported graph."""
 
 import argparse
 from pathlib import Path
 
+from tpcnet.cli.build_cpu import build_for_cpu
 from tpcnet.cli.console import note, print_next, progress_bar
 from tpcnet.cli.int8 import add_int8_options, calibration_photos, find_ranges, some_of
 from tpcnet.cli.options import EXPORTED_GRAPH, number, size
@@ -26,7 +27,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="MODEL.onnx",
         help=f"default: {EXPORTED_GRAPH} if it exists, else the shipped graph",
     )
-    parser.add_argument("-o", "--output", type=Path, help="default: the graph's name, with .engine")
+    parser.add_argument(
+        "-o", "--output", type=Path, help="default: the graph's name, with .engine or .so"
+    )
+    parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     precision = parser.add_mutually_exclusive_group()
     precision.add_argument("--fp16", action="store_true", help="default: the graph's own precision")
     precision.add_argument("--int8", action="store_true", help="INT8, with FP16 around it")
@@ -46,6 +50,10 @@ def run(options: argparse.Namespace) -> None:
     source = locate(options.model or (EXPORTED_GRAPH if EXPORTED_GRAPH.exists() else DEFAULT_GRAPH))
     if source.kind != "onnx":
         raise ModelError(f"{source.path} is not an ONNX graph; make one with `tpcnet export`")
+    if options.device == "cpu":
+        add_arguments(parser := argparse.ArgumentParser())
+        build_for_cpu(source, options, parser.parse_args([]))
+        return
     output = options.output or (options.model or EXPORTED_GRAPH).with_suffix(".engine")
     for path in (output, sidecar_path(output)):
         check_output(path, [source.path])

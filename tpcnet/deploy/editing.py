@@ -15,6 +15,11 @@ def element_types(proto: onnx.ModelProto) -> dict[str, int]:
     return types | {tensor.name: tensor.data_type for tensor in graph.initializer}
 
 
+def attribute_of(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
+    found = (helper.get_attribute_value(each) for each in node.attribute if each.name == name)
+    return next(found, default)
+
+
 def set_nodes(proto: onnx.ModelProto, nodes: Iterable[onnx.NodeProto]) -> None:
     """`nodes` come in order. Those that no output needs are dropped, with their constants."""
     graph, kept = proto.graph, []
@@ -48,7 +53,7 @@ class Splice:
     def __getattr__(self, operator: str) -> Any:
         def add(*operands: Any, result: str | None = None, **attributes: Any) -> str:
             name = f"{self._label}.{len(self.nodes)}"
-            inputs = [each if isinstance(each, str) else self._constant(each) for each in operands]
+            inputs = [each if isinstance(each, str) else self.constant(each) for each in operands]
             full_name = f"{self.scope}/{operator}_{name}"
             node = helper.make_node(operator, inputs, [result or name], full_name, **attributes)
             self.nodes.append(node)
@@ -59,7 +64,14 @@ class Splice:
     def finish(self) -> None:
         set_nodes(self.proto, self.nodes)
 
-    def _constant(self, value: Any) -> str:
+    def producer(self, value: str) -> onnx.NodeProto:
+        return next(node for node in reversed(self.nodes) if value in node.output)
+
+    def array(self, name: str) -> Any:
+        found = (tensor for tensor in self.proto.graph.initializer if tensor.name == name)
+        return numpy_helper.to_array(next(found))
+
+    def constant(self, value: Any) -> str:
         array = np.asarray(value)
         array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
         name = f"{self._label}.constant.{len(self.proto.graph.initializer)}"

@@ -25,6 +25,7 @@ class Parts:
     """Of the vector, which is in the order of the network."""
 
     first_scale: slice  # the encoder's blocks at full size; the estimators come before them
+    starts: list[int]
     length: int
 
 
@@ -32,7 +33,7 @@ def parts_of(graph: Graph) -> Parts:
     sites = _sites(graph)
     ends = [0, *accumulate(math.prod(shape) for _, shape in sites.values())]
     first = [at for at, (scope, _) in enumerate(sites.values()) if scope.startswith(_FIRST_SCALE)]
-    return Parts(slice(ends[first[0]], ends[first[-1] + 1]), ends[-1])
+    return Parts(slice(ends[first[0]], ends[first[-1] + 1]), ends[:-1], ends[-1])
 
 
 def measuring(graph: Graph) -> Graph:

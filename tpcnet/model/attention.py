@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tpcnet.config import ATTENTION_NORM_FLOOR
 from tpcnet.model.layers import conv3x3, depthwise, pointwise
 
 ANTI_DIAGONAL = ((0.0, 0.5), (0.5, 0.0))
@@ -41,8 +42,6 @@ class PairDownsample(nn.Module):
 class CrossGuidedAttention(nn.Module):
     """Queries come from `x`, keys from `y`, and values from both."""
 
-    NORM_FLOOR = 1e-12
-
     def __init__(self, channels: int, heads: int, *, dual: bool, middle: bool) -> None:
         super().__init__()
         self.channels, self.heads, self.dual, self.middle = channels, heads, dual, middle
@@ -65,8 +64,8 @@ class CrossGuidedAttention(nn.Module):
         key, value_y = self.key_value(y).chunk(2, 1)
         value = self.fuse_values(torch.cat([value_y, value_x], 1))
 
-        query = F.normalize(self._by_head(query), dim=-1, eps=self.NORM_FLOOR)
-        key = F.normalize(self._by_head(key), dim=-1, eps=self.NORM_FLOOR)
+        query = F.normalize(self._by_head(query), dim=-1, eps=ATTENTION_NORM_FLOOR)
+        key = F.normalize(self._by_head(key), dim=-1, eps=ATTENTION_NORM_FLOOR)
         weights = (query @ key.transpose(-2, -1) * self.temperature).softmax(-1)
         attended = self.project((weights @ self._by_head(value)).reshape(value.shape))
         return position + (attended if self.middle else F.pixel_shuffle(attended, 2))

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tpcnet.config import CHANNEL_NORM_EPSILON
+
 
 def pointwise(inputs: int, outputs: int) -> nn.Conv2d:
     return nn.Conv2d(inputs, outputs, 1, bias=False)
@@ -28,8 +30,6 @@ def resize(features: Tensor, factor: float) -> Tensor:
 class ChannelNorm(nn.Module):
     """LayerNorm over the channels of each pixel."""
 
-    EPSILON = 1e-6
-
     def __init__(self, channels: int) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.ones(channels))
@@ -38,7 +38,7 @@ class ChannelNorm(nn.Module):
     def forward(self, features: Tensor) -> Tensor:
         centred = features - features.mean(1, keepdim=True)
         variance = centred.square().mean(1, keepdim=True)
-        normalised = centred / torch.sqrt(variance + self.EPSILON)
+        normalised = centred / torch.sqrt(variance + CHANNEL_NORM_EPSILON)
         return normalised * self.weight[:, None, None] + self.bias[:, None, None]
 
 

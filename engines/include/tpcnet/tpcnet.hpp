@@ -33,14 +33,15 @@ using Output = View<std::uint8_t>;
 // For the CPU. An engine has its precision built in.
 struct Options {
   int threads = 0;    // 0: one for each core
-  bool bf16 = false;  // faster, at about 50 dB against FP32; refused where the CPU lacks it
+  bool bf16 = false;  // faster, at 50 dB or more against FP32; refused where the CPU lacks it
 };
 
 // Threads may share an instance; their calls take turns. `output` may be `input`'s own memory.
 class Enhancer {
  public:
-  // A graph from `tpcnet export --uint8` runs on the CPU, and an .engine or .plan built from one
-  // runs on the current GPU.
+  // A .so from `tpcnet build --device cpu` is the fastest on a CPU; it is code, so open only one
+  // that you trust. A graph from `tpcnet export --uint8` runs on the CPU too, and an .engine or
+  // .plan built from one runs on the current GPU.
   explicit Enhancer(const std::filesystem::path& model, const Options& options = {});
   Enhancer(Enhancer&&) noexcept;
   Enhancer& operator=(Enhancer&&) noexcept;

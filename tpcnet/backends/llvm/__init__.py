@@ -2,16 +2,18 @@
 
 `reader` turns the graph into a `program` of steps that each make one row of a tensor. `kernels`
 writes their code, for any size. `schedule` runs the steps between two whole-image statistics row
-by row, so that what lies between them never leaves the cache.
+by row, so that what lies between them never leaves the cache. `plan` writes all that down as
+`records`, which the generated `layout`, `driver` and `statistics` follow. So a caller in any
+language only lends memory and threads: `runner` does in Python, and `library` serves C++.
 """
 
 import platform
 import sys
 
 from tpcnet.backends import Choice, GraphRunner
+from tpcnet.backends.llvm.target import usable_targets
 from tpcnet.deploy.graph import Graph
 from tpcnet.errors import UnavailableError
-from tpcnet.hardware import cpu_flags
 from tpcnet.sources import ModelSource
 
 DISTRIBUTIONS = ("llvmlite",)
@@ -19,8 +21,8 @@ BYTES_PER_PIXEL = {"bf16": 370, "fp32": 700}
 
 
 def precisions(device: str) -> tuple[str, ...]:
-    flags = set(cpu_flags())
-    if (sys.platform, platform.machine()) != ("linux", "x86_64") or not {"avx2", "fma"} <= flags:
+    targets = usable_targets()
+    if (sys.platform, platform.machine()) != ("linux", "x86_64") or not targets:
         raise UnavailableError("the llvm backend needs x86-64 Linux with AVX2; use openvino")
     try:
         import llvmlite  # noqa: F401
@@ -28,15 +30,14 @@ def precisions(device: str) -> tuple[str, ...]:
         raise UnavailableError(
             f"llvmlite cannot be imported ({error}); install it with: pip install llvmlite"
         ) from error
-    return ("bf16", "fp32") if "avx512_bf16" in flags else ("fp32",)
+    return tuple(dict.fromkeys(target.precision for target in targets))
 
 
 def load(
     source: ModelSource, graph: Graph | None, choice: Choice, threads: int | None
 ) -> GraphRunner:
-    from tpcnet.backends.llvm.program import Target
     from tpcnet.backends.llvm.runner import FusedRunner
 
     assert graph is not None
-    lanes = 16 if "avx512f" in cpu_flags() else 8
-    return FusedRunner(graph, Target(lanes, bf16=choice.precision == "bf16"), threads)
+    target = next(each for each in usable_targets() if each.precision == choice.precision)
+    return FusedRunner(graph, target, threads)

@@ -1,87 +1,60 @@
-"""The compiled loop that takes a stage's steps down the image together, and its tables."""
-
-from enum import IntEnum, auto
+"""The generated loop that takes a stage's steps down one strip of the image together."""
 
 from tpcnet.backends.llvm.ir import Function, Value
-from tpcnet.backends.llvm.program import MARGIN
+from tpcnet.backends.llvm.layout import first_row
+from tpcnet.backends.llvm.records import (
+    MARGIN,
+    Buffer,
+    Header,
+    Read,
+    Record,
+    Stage,
+    Statistic,
+    Step,
+)
+from tpcnet.config import SIDE_MULTIPLE
 
-DRIVER = "drive"
-MOST_ARRAYS, _MOST_ROWS = 12, 128
-
-
-class _FromZero(IntEnum):
-    @staticmethod
-    def _generate_next_value_(name: str, start: int, count: int, last_values: list[int]) -> int:
-        return count
-
-
-class StepField(_FromZero):
-    """A step's record, in 64-bit words. Pitches are the bytes from one plane to the next."""
-
-    KERNEL = auto()
-    LEVEL = auto()
-    LAG = auto()  # at time t it makes the row that starts at image row t − lag
-    FIRST = auto()
-    STOP = auto()
-    PLANES = auto()
-    PAIRS = auto()  # of channels
-    WIDTH = auto()
-    ROUNDED_WIDTH = auto()
-    FINER_PITCH = auto()
-    PITCH = auto()
-    COARSER_PITCH = auto()
-    ROW_COUNT = auto()
-    ROWS = auto()  # its output's record, and then those of its reads
-    ARRAYS = auto()
+_MOST_ROWS = 128
 
 
-class RowField(_FromZero):
-    ADDRESS = auto()
-    BYTES = auto()
-    RING = auto()  # how many rows the buffer holds
-    OFFSET = auto()
-    LEVEL = auto()
-    HEIGHT = auto()
-    CLAMPED = auto()
+def run(name: str, kernels: list[Function]) -> Function:
+    """Takes the plan, a stage and a strip. The strips of one stage may run at once."""
+    code = Function(name, "ptr", "i64", "i64")
+    plan, strip = Record(code.arguments[0], fixed=True), code.arguments[2]
+    stage, height = plan.item(Header.STAGES, code.arguments[1]), plan[Header.HEIGHT]
+    top, bottom = (
+        height / SIDE_MULTIPLE * (strip + edge) / plan[Header.STRIPS] * SIDE_MULTIPLE
+        for edge in (0, 1)
+    )
+    with stage.each(Stage.STATISTICS) as statistic:
+        sums = statistic.link(Statistic.SUMS)
+        code.clear(first_row(plan, sums, strip), sums[Buffer.SUMS_BYTES])
 
-
-STEP_WORDS = StepField.ARRAYS + MOST_ARRAYS
-
-
-def word(record: Value, index: int, kind: str = "i64") -> Value:
-    return (record + 8 * index).load(kind, fixed=True)
-
-
-def driver() -> Function:
-    """Takes the steps' records, their count, the times to run from and to, and a row of zeros."""
-    code = Function(DRIVER, "ptr", "i64", "i64", "i64", "ptr")
-    records, count, start, stop, zeros = code.arguments
-    rows = code.reserve(f"[{_MOST_ROWS} x ptr]")
-    with code.loop(stop, start=start) as time, code.loop(count) as index:
-        step = records + index * (8 * STEP_WORDS)
-        level, top = word(step, StepField.LEVEL), time - word(step, StepField.LAG)
-        y = top >> level
-        wanted = y.compare("sge", word(step, StepField.FIRST)) & (y < word(step, StepField.STOP))
-        with code.when(wanted & top.compare("eq", y << level)):
-            with code.loop(word(step, StepField.ROW_COUNT)) as read:
-                record = word(step, StepField.ROWS, "ptr") + read * (8 * len(RowField))
-                (rows + read * 8).store(_address(record, top, zeros))
-            kernel = word(step, StepField.KERNEL, "ptr")
-            code.lines.append(f"call void {kernel.name}({rows}, {y}, {step})")
+    table, rows = code.table_of(kernels), code.reserve(f"[{_MOST_ROWS} x ptr]")
+    start, stop = (top - stage[Stage.BEFORE]).at_least(0), bottom + stage[Stage.AFTER]
+    with code.loop(stop, start=start) as time, stage.each(Stage.STEPS) as step:
+        level, line = step[Step.LEVEL], time - step[Step.LAG]
+        y, first = line >> level, (top - step[Step.BEFORE]).at_least(0)
+        wanted = line.compare("sge", first) & (line < bottom + step[Step.AFTER]) & (line < height)
+        with code.when(wanted & line.compare("eq", y << level)):
+            with code.loop(step.count(Step.ROWS)) as index:
+                (rows + index * 8).store(_address(plan, step.item(Step.ROWS, index), line, strip))
+            kernel = (table + step[Step.KERNEL] * 8).load("ptr")
+            code.lines.append(f"call void {kernel.name}({rows}, {y}, {step.address})")
             # Memory is shared among tensors, so each row clears its own margins.
             margin = code.constant(f"<{MARGIN} x i32>", 0)
-            with code.loop(word(step, StepField.PLANES)) as plane:
-                lanes = rows.load("ptr") + plane * word(step, StepField.PITCH)
+            with code.loop(step[Step.PLANES]) as plane:
+                lanes = rows.load("ptr") + plane * step[Step.PITCH]
                 (lanes + -4 * MARGIN).store(margin)
-                (lanes + word(step, StepField.ROUNDED_WIDTH) * 4).store(margin)
+                (lanes + step[Step.ROUNDED_WIDTH] * 4).store(margin)
     return code
 
 
-def _address(record: Value, top: Value, zeros: Value) -> Value:
-    address, size, ring, offset, level, height, clamped = (
-        word(record, field, "ptr" if field is RowField.ADDRESS else "i64") for field in RowField
-    )
-    asked = (top + offset) >> level
-    row = asked.clip(0, height - 1)
-    inside = row.compare("eq", asked) | (clamped > 0)
-    return inside.choose(address + row.apply("urem", ring) * size, zeros)
+def _address(plan: Record, read: Record, line: Value, strip: Value) -> Value:
+    buffer = read.link(Read.BUFFER)
+    asked = (line + read[Read.OFFSET]) >> buffer[Buffer.LEVEL]
+    row = asked.clip(0, buffer[Buffer.HEIGHT] - 1)
+    inside = row.compare("eq", asked) | (read[Read.CLAMPED] > 0)
+    place = row.apply("urem", buffer[Buffer.ROWS]) * buffer[Buffer.ROW_BYTES]
+    planes = first_row(plan, buffer, strip) + place + read[Read.PLANE] * buffer[Buffer.PITCH]
+    return inside.choose(planes, plan.pointer(Header.MEMORY) + 4 * MARGIN)

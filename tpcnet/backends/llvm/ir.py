@@ -4,7 +4,7 @@ import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Value:
 
     @property
     def is_float(self) -> bool:
-        return "float" in self.type
+        return "float" in self.type or "double" in self.type
 
     def like(self, other: Any) -> "Value":
         return other if isinstance(other, Value) else self.code.constant(self.type, other)
@@ -67,9 +67,12 @@ class Value:
     def choose(self, yes: "Value", no: Any) -> "Value":
         return self.code.emit(yes.type, f"select {self}, {yes}, {yes.like(no)}")
 
+    def at_least(self, low: Any) -> "Value":
+        return (self < low).choose(self.like(low), self)
+
     def clip(self, low: Any, high: Any) -> "Value":
         """NaN stays NaN."""
-        raised = (self < low).choose(self.like(low), self)
+        raised = self.at_least(low)
         return (raised > high).choose(self.like(high), raised)
 
     def cast(self, how: str, to: str) -> "Value":
@@ -115,10 +118,27 @@ class Function:
         self.lines: list[str] = []
         self.declarations: set[str] = set()
         self.arguments = [Value(self, kind, f"%a{index}") for index, kind in enumerate(types)]
-        self._head = [f"define void @{name}({', '.join(map(str, self.arguments))}) nounwind {{"]
+        self.name, self._result = name, "void"
+        self._head: list[str] = []
 
     def __str__(self) -> str:
-        return "\n".join([*self._head, *self.lines, "ret void", "}"])
+        signature = f"{self._result.split()[0]} @{self.name}({', '.join(map(str, self.arguments))})"
+        body = [*self._head, *self.lines, f"ret {self._result}"]
+        return "\n".join([f"define {signature} nounwind {{", *body, "}"])
+
+    def giving(self, result: Value) -> Self:
+        self._result = str(result)
+        return self
+
+    def table_of(self, functions: list["Function"]) -> Value:
+        entries = ", ".join(f"ptr @{each.name}" for each in functions)
+        name = f"@{self.name}.table"
+        self.declarations.add(f"{name} = private constant [{len(functions)} x ptr] [{entries}]")
+        return Value(self, "ptr", name)
+
+    def clear(self, address: Value, length: Value) -> None:
+        self.declarations.add("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
+        self.lines.append(f"call void @llvm.memset.p0.i64({address}, i8 0, {length}, i1 false)")
 
     def emit(self, kind: str, text: str) -> Value:
         name = f"%v{len(self.lines)}"
@@ -133,8 +153,9 @@ class Function:
         if kind.startswith("<"):
             return Value(self, kind, f"splat ({self.constant(kind[:-1].split(' x ')[1], number)})")
         if kind == "float":  # written as the double that equals it
-            (rounded,) = struct.unpack("f", struct.pack("f", number))
-            return Value(self, kind, f"0x{struct.pack('>d', rounded).hex()}")
+            (number,) = struct.unpack("f", struct.pack("f", number))
+        if kind in ("float", "double"):
+            return Value(self, kind, f"0x{struct.pack('>d', number).hex()}")
         return Value(self, kind, str(int(number)))
 
     def vector(self, kind: str, numbers: Iterable[float]) -> Value:

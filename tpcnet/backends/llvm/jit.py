@@ -1,78 +1,50 @@
-"""Compiling a program's kernels, once for a machine, and loading them."""
+"""Loading a program's code into this process. It is compiled once, and cached."""
 
 import contextlib
-import ctypes
 import hashlib
-import logging
 import threading
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import llvmlite.binding as llvm
 
-from tpcnet.backends.llvm.driver import DRIVER, driver
-from tpcnet.backends.llvm.kernels import kernel
-from tpcnet.backends.llvm.program import Step, Target
+from tpcnet.backends.llvm.module import ENTRIES, machine_for, object_code, symbol
+from tpcnet.backends.llvm.reader import Program
 from tpcnet.files import cache_dir, sha256, write_atomically
-
-log = logging.getLogger(__name__)
 
 _DIGEST_BYTES = 32
 _LOADED: dict[str, Any] = {}  # the code lives as long as its engine, so these are never dropped
 _LOCK = threading.Lock()
 
 
-class Compiled:
-    def __init__(self, steps: list[Step], target: Target) -> None:
-        examples = {step.key: step for step in steps}
-        names = {key: f"kernel{index}" for index, key in enumerate(examples)}
-        with _LOCK:
-            engine = _engine({names[key]: step for key, step in examples.items()}, target)
-            self.kernels = {key: engine.get_function_address(name) for key, name in names.items()}
-            address = engine.get_function_address(DRIVER)
-        self.drive = ctypes.CFUNCTYPE(None, *5 * [ctypes.c_int64])(address)  # it releases the GIL
-
-
-def _engine(steps: dict[str, Step], target: Target) -> Any:
-    features = llvm.get_host_cpu_features()
-    if target.lanes < 16:
-        features.update({name: False for name in features if name.startswith("avx512")})
-    cpu = llvm.get_host_cpu_name(), features.flatten()
+def jit_compile(program: Program) -> Callable[[str], int]:
+    target = program.target
     sources = [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))]
-    keys = [step.key for step in steps.values()]
-    key = sha256(b"".join([*sources, repr([keys, target, cpu, llvm.llvm_version_info]).encode()]))
-    if key not in _LOADED:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        machine = llvm.Target.from_default_triple().create_target_machine(*cpu, opt=2, jit=True)
-        code = _cached(cache_dir() / "kernels" / key[:32], lambda: _compile(steps, target, machine))
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-        _LOADED[key] = engine
-    return _LOADED[key]
+    kinds = [step.key for step in program.kernel_examples]
+    key = sha256(b"".join([*sources, repr([kinds, target, llvm.llvm_version_info]).encode()]))
+    with _LOCK:
+        if key not in _LOADED:
+            machine = machine_for(target, jit=True)
+            code = _cached(
+                cache_dir() / "kernels" / key[:32], lambda: object_code(program, machine)
+            )
+            engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+            engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+            _LOADED[key] = engine
+        engine = _LOADED[key]
+        addresses = {name: engine.get_function_address(symbol(target, name)) for name in ENTRIES}
+    return addresses.__getitem__
 
 
-def _cached(path: Path, make: Any) -> bytes:
+def _cached(path: Path, make: Callable[[], bytes]) -> bytes:
     """Behind its checksum: damaged machine code must never run."""
     with contextlib.suppress(OSError):
         content = path.read_bytes()
         if hashlib.sha256(content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]:
             return content[_DIGEST_BYTES:]
-    code: bytes = make()
+    code = make()
     with contextlib.suppress(OSError):  # a read-only cache costs time, nothing more
         write_atomically(path, hashlib.sha256(code).digest() + code)
     return code
-
-
-def _compile(steps: dict[str, Step], target: Target, machine: Any) -> bytes:
-    functions = [driver(), *(kernel(name, step, target) for name, step in steps.items())]
-    declarations = sorted(set().union(*(function.declarations for function in functions)))
-    module = llvm.parse_assembly("\n".join([*declarations, *map(str, functions)]))
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    tuning = llvm.create_pipeline_tuning_options(speed_level=1)
-    tuning.loop_unrolling = tuning.loop_vectorization = False
-    builder = llvm.create_pass_builder(machine, tuning)
-    builder.getModulePassManager().run(module, builder)
-    return machine.emit_object(module)

@@ -3,19 +3,17 @@
 from itertools import pairwise, product
 
 from tpcnet.backends.llvm import program as p
-from tpcnet.backends.llvm.driver import word
 from tpcnet.backends.llvm.expressions import evaluate, lerp, ramps
 from tpcnet.backends.llvm.ir import Function, Value, Variable
+from tpcnet.backends.llvm.records import RESULT, SOURCE, VECTORS, Header, Picture, Record
 from tpcnet.backends.llvm.row import Row
+from tpcnet.backends.llvm.target import Target
+from tpcnet.config import CHANNEL_NORM_EPSILON
 
-# The caller's image is described by: address, strides in bytes (row, column, channel), height,
-# width, bytes for each value, and a flag that is set if a result is not finite.
-NOT_FINITE = 7
 _PIXEL_TYPES = {1: "i8", 2: "i16", 4: "float"}
-_NORM_EPSILON = 1e-6
 
 
-def kernel(name: str, step: p.Step, target: p.Target) -> Function:
+def kernel(name: str, step: p.Step, target: Target) -> Function:
     row, node = Row(name, step, target), step.node
     match node:
         case p.Import():
@@ -28,6 +26,8 @@ def kernel(name: str, step: p.Step, target: p.Target) -> Function:
             _halve_taps(row, node)
         case p.Gram():
             _gram(row, node)
+        case p.Moments():
+            _moments(row, node)
         case _ if dense := [leaf for leaf in node.leaves() if isinstance(leaf, p.Dense)]:
             _convolve(row, dense[0])
         case _:
@@ -39,8 +39,8 @@ def kernel(name: str, step: p.Step, target: p.Target) -> Function:
 def _convolve(row: Row, dense: p.Dense) -> None:
     """A tile of outputs by two vectors of pixels stays in registers while the inputs stream by."""
     code = row.code
-    with code.loop(row.rounded_width, p.VECTORS * row.lanes) as left:
-        places = [left + index * row.lanes for index in range(p.VECTORS)]
+    with code.loop(row.rounded_width, VECTORS * row.lanes) as left:
+        places = [left + index * row.lanes for index in range(VECTORS)]
         cursor = Variable(row.data[dense])
         with code.loop(row.pairs, dense.tile // 2) as first_pair:
             biases = [row.number(cursor.value, index) for index in range(dense.tile)]
@@ -105,7 +105,7 @@ def _normalise(row: Row, node: p.Normalised) -> None:
             return (totals[0].value + totals[1].value) * share.splat(row.lanes)
 
         centre = mean(None)
-        deviation = code.intrinsic(f"sqrt.v{row.lanes}f32", mean(centre) + _NORM_EPSILON)
+        deviation = code.intrinsic(f"sqrt.v{row.lanes}f32", mean(centre) + CHANNEL_NORM_EPSILON)
         scale = deviation.like(1) / deviation
         with code.loop(start + pairs, start=start) as pair:
             values = row.load(row.rows[node][0], node.source, pair, x)
@@ -126,7 +126,7 @@ def _halve_taps(row: Row, node: p.HalvedTaps) -> None:
 
 
 def _gram(row: Row, node: p.Gram) -> None:
-    """Adds this row's sums to the thread's own, lane by lane."""
+    """Adds this row's sums to the strip's own, lane by lane."""
     code, size, channels = row.code, node.per_head, row.pairs
     with code.loop(channels) as query:
         first_key = channels + query / size * size
@@ -140,19 +140,32 @@ def _gram(row: Row, node: p.Gram) -> None:
             for total, (first, second) in zip(totals, factors, strict=True):
                 total.value = row.accumulate(total.value, first, second, packed=False)
         for index, total in enumerate(totals):
-            place = row.data[node] + (query * len(totals) + index) * (4 * row.lanes)
+            place = row.output + (query * len(totals) + index) * (4 * row.lanes)
             place.store(place.load(row.floats) + total.value)
+
+
+def _moments(row: Row, node: p.Moments) -> None:
+    code, doubles = row.code, f"<{row.lanes} x double>"
+    places = [row.output + index * 8 * row.lanes for index in (0, 1)]
+    total, squares = (Variable(place.load(doubles)) for place in places)
+    with code.loop(row.rounded_width, row.lanes) as x:
+        value = row.load(row.rows[node][0], node.source, x.like(0), x)[0].cast("fpext", doubles)
+        total.value += value
+        squares.value += value * value
+    places[0].store(total.value)
+    places[1].store(squares.value)
 
 
 def _import(row: Row, node: p.Import) -> None:
     """With zeros past the image's edges. Each lane is written once: a neighbour may be reading."""
-    code, image, pitch = row.code, row.data[node], row.pitch(0)
-    filled = (row.y < word(image, 4)).choose(word(image, 5), 0)
+    code, pitch = row.code, row.pitch(0)
+    image = Record(row.data[node] + 8 * SOURCE, fixed=True)
+    filled = (row.y < image[Picture.HEIGHT]).choose(image[Picture.WIDTH], 0)
     for plane in range(4):
         with code.loop(row.rounded_width, start=filled if plane < 3 else 0) as x:
             (row.output + pitch * plane + x * 4).store(code.constant("float", 0))
     for size, kind in _PIXEL_TYPES.items():
-        with code.when(_holds(row, image, size)), code.loop(word(image, 5)) as x:
+        with code.when(_holds(row, image, size)), code.loop(image[Picture.WIDTH]) as x:
             for channel in range(3):
                 value = _pixel(row, image, x, channel).load(kind).cast("uitofp", "float")
                 value = value if kind == "float" else value / (256**size - 1)
@@ -160,27 +173,23 @@ def _import(row: Row, node: p.Import) -> None:
 
 
 def _export(row: Row, node: p.Export) -> None:
-    code, image = row.code, row.data[node]
+    code, image = row.code, Record(row.data[node] + 8 * RESULT, fixed=True)
     for size, kind in _PIXEL_TYPES.items():
-        with code.when(_holds(row, image, size)), code.loop(word(image, 5)) as x:
+        with code.when(_holds(row, image, size)), code.loop(image[Picture.WIDTH]) as x:
             for channel in range(3):
                 value = (row.rows[node][0] + row.pitch(0) * channel + x * 4).load("float")
                 with code.when((value - value).compare("uno", 0)):
-                    (image + 8 * NOT_FINITE).store(x.like(1))
+                    Record(row.data[node])[Header.NOT_FINITE] = x.like(1)
                 if kind != "float":
                     level = code.intrinsic("rint.f32", value.clip(0, 1) * (256**size - 1))
                     value = level.cast("fptosi", "i32").cast("trunc", kind)
                 _pixel(row, image, x, channel).store(value)
 
 
-def _holds(row: Row, image: Value, size: int) -> Value:
-    return word(image, 6).compare("eq", size) & (row.y < word(image, 4))
+def _holds(row: Row, image: Record, size: int) -> Value:
+    return image[Picture.VALUE_BYTES].compare("eq", size) & (row.y < image[Picture.HEIGHT])
 
 
-def _pixel(row: Row, image: Value, x: Value, channel: int) -> Value:
-    return (
-        word(image, 0, "ptr")
-        + row.y * word(image, 1)
-        + x * word(image, 2)
-        + word(image, 3) * channel
-    )
+def _pixel(row: Row, image: Record, x: Value, channel: int) -> Value:
+    line = image.pointer(Picture.ADDRESS) + row.y * image[Picture.ROW_STRIDE]
+    return line + x * image[Picture.COLUMN_STRIDE] + image[Picture.CHANNEL_STRIDE] * channel

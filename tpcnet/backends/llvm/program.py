@@ -11,21 +11,8 @@ from typing import Any
 
 import numpy as np
 
+from tpcnet.backends.llvm.records import GRID
 from tpcnet.pixels import Image
-
-MARGIN = 16  # zero lanes on either side of each plane: a convolution's padding
-VECTORS = 2  # along x, in one turn of a loop
-
-
-@dataclass(frozen=True)
-class Target:
-    lanes: int
-    bf16: bool
-
-    def tile(self, channels: int) -> int:
-        """How many outputs a convolution keeps in registers at once."""
-        most = 12 if self.lanes == 16 else 6
-        return next(count for count in range(most, 0, -2) if even(channels) % count == 0)
 
 
 def even(channels: int) -> int:
@@ -38,6 +25,7 @@ class Tensor:
     level: int  # its sides are the image's, halved this often
     packed: bool
     ends_stage: bool = False  # nothing reads it until all of it is there
+    sums_bytes: int = 0  # in place of channels: what each strip adds up over its rows
 
     @property
     def planes(self) -> int:
@@ -56,7 +44,10 @@ class Read:
 
 @dataclass(eq=False)
 class Node:
-    """What a step computes. Nodes of one `key` share a kernel; `arrays` are its data."""
+    """What a step computes. Nodes of one `key` share a kernel; `arrays` are its data.
+
+    A number among those is a field of the plan's header.
+    """
 
     channels: int
     level: int
@@ -67,7 +58,7 @@ class Node:
     def reads(self) -> list[Read]:
         return []
 
-    def arrays(self) -> list[Image]:
+    def arrays(self) -> list[Image | int]:
         return []
 
     def leaves(self) -> Iterator["Node"]:
@@ -99,7 +90,7 @@ class Load(Node):
 class Scalar(Node):
     value: Image
 
-    def arrays(self) -> list[Image]:
+    def arrays(self) -> list[Image | int]:
         return [self.value]
 
 
@@ -134,7 +125,7 @@ class Depthwise(Of):
     def reads(self) -> list[Read]:
         return self.source.rows([-1, 0, 1])
 
-    def arrays(self) -> list[Image]:
+    def arrays(self) -> list[Image | int]:
         kernel = self.kernel[: self.channels]
         if not self.source.tensor.packed:
             return [np.ascontiguousarray(kernel)]
@@ -156,12 +147,10 @@ class Shuffled(Of):
     """Channels (row, column, c) of a coarser tensor, spread over 2×2 cells."""
 
 
-@dataclass(eq=False)
 class Resampled(Of):
-    ramps: Image  # the start and step of the grid's ramp, for rows and for columns
-
-    def arrays(self) -> list[Image]:
-        return [self.ramps]
+    def arrays(self) -> list[Image | int]:
+        """The start and step of the grid's ramp, for rows and for columns."""
+        return [GRID + 2 * self.level]
 
 
 class Doubled(Resampled):
@@ -194,20 +183,18 @@ class Gram(Of):
         return *super().key(), self.per_head
 
 
-@dataclass(eq=False)
+class Moments(Of):
+    """The sum of one channel, and of its squares, in doubles."""
+
+
 class Import(Node):
-    image: Image  # a description of the caller's array, filled in for each call
-
-    def arrays(self) -> list[Image]:
-        return [self.image]
+    def arrays(self) -> list[Image | int]:
+        return [0]
 
 
-@dataclass(eq=False)
 class Export(Of):
-    image: Image
-
-    def arrays(self) -> list[Image]:
-        return [self.image]
+    def arrays(self) -> list[Image | int]:
+        return [0]
 
 
 @dataclass(frozen=True)
@@ -237,7 +224,7 @@ class Dense(Node):
             for read in term.source.rows(taps(term.kernel.shape[2]), term.replicate)
         ]
 
-    def arrays(self) -> list[Image]:
+    def arrays(self) -> list[Image | int]:
         if self.table is None:
             self.table = self.lay_out([term.kernel for term in self.terms])
         return [self.table]
@@ -261,6 +248,31 @@ class Dense(Node):
             entries = np.concatenate([planes.astype(np.uint32), words], 2)
             parts += [np.full((tiles, 1), entries.shape[1], np.uint32), entries.reshape(tiles, -1)]
         return np.concatenate(parts, 1)
+
+    def places_of_weights(self) -> tuple[int, int]:
+        """In a tile of one 1×1 term that is not sparse: where they start, and a plane's stride."""
+        return self.tile + 2, self.tile + 1
+
+
+@dataclass(eq=False)
+class Attention:
+    """`mixing` becomes the projection times the attention weights."""
+
+    sums: Tensor
+    start: int  # in the vector of `deploy.statistics`
+    temperature: Image
+    per_head: int
+    projection: Image | None = None  # outputs × channels
+    mixing: Dense | None = None
+
+
+@dataclass(eq=False)
+class InstanceNorm:
+    sums: Tensor
+    start: int
+    epsilon: Image
+    mean: Image
+    deviation: Image
 
 
 def taps(size: int) -> range:

@@ -11,11 +11,14 @@ from typing import Any
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
+from onnx import numpy_helper
 
 from tpcnet.backends.llvm import program as p
-from tpcnet.backends.llvm.statistics import Attention, InstanceNorm
+from tpcnet.backends.llvm.records import LINE, MARGIN
+from tpcnet.backends.llvm.target import Target
+from tpcnet.deploy.editing import attribute_of
 from tpcnet.deploy.graph import INPUT, OUTPUT, Graph, scope_of
+from tpcnet.deploy.statistics import parts_of
 from tpcnet.errors import UnavailableError
 from tpcnet.pixels import Image
 
@@ -28,7 +31,7 @@ class _Inside:
     """A value in the middle of a part that is read as a whole."""
 
     source: Any = None
-    attention: Attention | None = None
+    attention: p.Attention | None = None
     notes: tuple[Image, ...] = ()  # the constants met on the way
 
 
@@ -48,14 +51,13 @@ def why_unsupported(graph: Graph) -> str | None:
 
 
 class Program:
-    def __init__(self, graph: Graph, target: p.Target) -> None:
+    def __init__(self, graph: Graph, target: Target) -> None:
         if reason := why_unsupported(graph):
             raise _unsupported(reason)
         self.target = target
         self.steps: list[p.Step] = []
-        self.statistics: list[Attention | InstanceNorm] = []
-        self.grid = np.zeros((4, 4), np.float32)
-        self.source, self.result = np.zeros((2, 8), np.int64)
+        self.statistics: list[p.Attention | p.InstanceNorm] = []
+        self._starts = iter(parts_of(graph).starts)
         self._constants = {tensor.name: tensor for tensor in graph.proto.graph.initializer}
         self._diagonals: dict[p.Tensor, list[p.Load]] = {}
         self._needs: dict[p.Node, p.Tensor] = {}
@@ -63,7 +65,7 @@ class Program:
 
         nodes = graph.pixel_nodes()
         readers = Counter(name for node in nodes for name in node.input)
-        self._values: dict[str, Any] = {INPUT: self._stored(p.Import(3, 0, self.source))}
+        self._values: dict[str, Any] = {INPUT: self._stored(p.Import(3, 0))}
         for node in nodes:
             try:
                 results = self._read(node)
@@ -75,8 +77,8 @@ class Program:
             ):
                 shared = readers[name] > 1 and isinstance(value, p.Node)
                 self._values[name] = self._stored(value) if shared else value
-        export = p.Export(0, 0, self._stored(self._values[OUTPUT]), self.result)
-        self._stored(export)
+        self._stored(p.Export(0, 0, self._stored(self._values[OUTPUT])))
+        self.kernel_examples = list({step.key: step for step in self.steps}.values())
 
     def _read(self, node: onnx.NodeProto) -> Any:
         scope, kind = scope_of(node), node.op_type
@@ -95,7 +97,7 @@ class Program:
             return self._resize(first, doubles=scope.startswith("up_"))
         if scope.startswith("down_") and (kind == "Pad" or isinstance(first, _Inside)):
             return first if isinstance(first, _Inside) else _Inside(first)
-        if kind == "Pad" and _attribute(node, "mode") == b"edge":
+        if kind == "Pad" and attribute_of(node, "mode") == b"edge":
             return _Joined(self._parts(first), replicate=True)
         if kind == "Concat":
             return self._joined(list(map(self._stored, operands)))
@@ -104,9 +106,9 @@ class Program:
             half = whole.channels // 2
             return [replace(whole, channels=half, first=whole.first + at) for at in (0, half)]
         if kind == "InstanceNormalization":
-            return self._instance_norm(first, _attribute(node, "epsilon", 1e-5))
+            return self._instance_norm(first, attribute_of(node, "epsilon", 1e-5))
         if kind == "LeakyRelu":
-            return self._apply("PRelu", first, _scalar(_attribute(node, "alpha", 0.01)))
+            return self._apply("PRelu", first, _scalar(attribute_of(node, "alpha", 0.01)))
         if kind in _ELEMENTWISE and all(constant.size == 1 for constant in constants):
             values = [
                 self._values.get(name) or _scalar(self._constant(name)) for name in node.input
@@ -149,7 +151,9 @@ class Program:
         outputs = len(terms[0].kernel)
         bias = np.zeros(outputs, np.float32) if bias is None else bias
         channels = channels or outputs
-        return p.Dense(channels, terms[0].source.level, terms, bias, self.target.tile(channels))
+        return p.Dense(
+            channels, terms[0].source.level, terms, bias, self.target.tile(p.even(channels))
+        )
 
     def _parts(self, value: Any) -> list[p.Load]:
         return value.parts if isinstance(value, _Joined) else [self._stored(value)]
@@ -163,16 +167,16 @@ class Program:
     def _convolution(
         self, node: onnx.NodeProto, value: Any, kernel: Image, bias: Image | None = None
     ) -> p.Node:
-        stride, scope = _attribute(node, "strides", [1])[0], scope_of(node)
+        stride, scope = attribute_of(node, "strides", [1])[0], scope_of(node)
         if stride == 3:
             return self._halved(self._stored(value.source), kernel)
         joined = value if isinstance(value, _Joined) else _Joined(self._parts(value))
         source = joined.parts[0]
-        if _attribute(node, "group", 1) > 1:
+        if attribute_of(node, "group", 1) > 1:
             return p.Depthwise(source.channels, source.level, source, kernel.reshape(-1, 9))
         if stride == 2:
             return self._dense(self._on_diagonals(source, kernel), bias)
-        if kernel.shape[3] // 2 > p.MARGIN:
+        if kernel.shape[3] // 2 > MARGIN:
             raise _unsupported("the colour invariant's filter is too wide")
         if scope.endswith((".light", ".reflectivity")):
             start = int(kernel[0].argmax())
@@ -197,13 +201,13 @@ class Program:
     def _resize(self, value: p.Node, doubles: bool) -> p.Node:
         if doubles:
             level = value.level - 1
-            return p.Doubled(value.channels, level, self._stored(value), self.grid[level])
+            return p.Doubled(value.channels, level, self._stored(value))
         assert isinstance(value, p.Dense)
         return self._halved(value.terms[0].source, value.terms[0].kernel)
 
     def _halved(self, source: p.Load, kernel: Image) -> p.Dense:
         level = source.level + 1
-        taps = self._stored(p.HalvedTaps(9 * source.channels, level, source, self.grid[level]))
+        taps = self._stored(p.HalvedTaps(9 * source.channels, level, source))
         by_pair = kernel.reshape(len(kernel), -1, 2, 9).transpose(0, 1, 3, 2)
         dense = self._dense([p.Term(taps, by_pair.reshape(len(kernel), -1, 1, 1))])
         self._halvings.add(dense)
@@ -229,9 +233,14 @@ class Program:
         by_shape = {note.shape: note for note in value.notes}
         temperature = by_shape.get((channels, 1), np.ones((channels, 1), np.float32))
         per_head = int((by_shape.get((channels, channels), np.zeros((1, channels)))[0] == 0).sum())
-        sums = self._stored(p.Gram(0, source.level, source, per_head), ends_stage=True)
-        self.statistics.append(attention := Attention(sums.tensor, temperature, per_head))
+        sums = self._sums(p.Gram(0, source.level, source, per_head), channels * (per_head + 2))
+        self.statistics.append(attention := p.Attention(*sums, temperature, per_head))
         return _Inside(attention=attention)
+
+    def _sums(self, node: p.Node, vectors: int) -> tuple[p.Tensor, int]:
+        tensor = self._stored(node, ends_stage=True).tensor
+        tensor.sums_bytes = -(-4 * self.target.lanes * vectors // LINE) * LINE
+        return tensor, next(self._starts)
 
     def _attend(
         self, node: onnx.NodeProto, operands: list[Any], constants: tuple[Image, ...]
@@ -254,13 +263,15 @@ class Program:
             return first
         mixing = self._dense([p.Term(first.source, attention.projection[:, :, None, None])])
         mixing.table = mixing.lay_out([mixing.terms[0].kernel], sparse=False)
-        attention.mixing, self._needs[mixing] = mixing, attention.tensor
+        attention.mixing, self._needs[mixing] = mixing, attention.sums
         return _Inside(self._stored(mixing))
 
     def _instance_norm(self, value: p.Node, epsilon: float) -> p.Node:
-        source, values = self._stored(value, ends_stage=True), np.ones(2, np.float32)
-        self.statistics.append(InstanceNorm(source.tensor, epsilon, values))
-        mean, deviation = p.Scalar(0, 0, values[:1]), p.Scalar(0, 0, values[1:])
+        source, mean, deviation = self._stored(value), _scalar(0), _scalar(1)
+        sums = self._sums(p.Moments(0, source.level, source), 4)
+        floats = _scalar(epsilon).value, mean.value, deviation.value
+        self.statistics.append(p.InstanceNorm(*sums, *floats))
+        self._needs[mean] = sums[0]
         return self._apply("Div", self._apply("Sub", source, mean), deviation)
 
 
@@ -274,11 +285,6 @@ def _terms(joined: _Joined, kernel: Image) -> list[p.Term]:
 
 def _scalar(value: Any) -> p.Scalar:
     return p.Scalar(0, 0, np.array(value, np.float32).reshape(1))
-
-
-def _attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
-    found = (helper.get_attribute_value(each) for each in node.attribute if each.name == name)
-    return next(found, default)
 
 
 def _unsupported(reason: str) -> UnavailableError:

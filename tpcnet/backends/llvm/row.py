@@ -3,33 +3,39 @@
 from collections.abc import Callable
 
 from tpcnet.backends.llvm import program as p
-from tpcnet.backends.llvm.driver import StepField, word
 from tpcnet.backends.llvm.ir import Function, Value
+from tpcnet.backends.llvm.records import Record, Step
+from tpcnet.backends.llvm.target import Target
 
 Pair = list[Value]  # two neighbouring channels, as floats
 
 _HIGH_HALF = -0x10000
 
 
+def bf16_pairs(low: Value, high: Value) -> Value:
+    """Two floats' words as one, each rounded to the nearest."""
+    return (low + 0x8000).apply("lshr", 16) | (high + 0x8000) & _HIGH_HALF
+
+
 class Row:
     """A kernel takes its rows' addresses, its output row's number, and its step's record."""
 
-    def __init__(self, name: str, step: p.Step, target: p.Target) -> None:
+    def __init__(self, name: str, step: p.Step, target: Target) -> None:
         self.code = code = Function(name, "ptr", "i64", "ptr")
         self.step, self.lanes = step, target.lanes
         self.floats, self.words = f"<{self.lanes} x float>", f"<{self.lanes} x i32>"
-        addresses, self.y, record = code.arguments
-        self.width, self.pairs = word(record, StepField.WIDTH), word(record, StepField.PAIRS)
-        self.rounded_width = word(record, StepField.ROUNDED_WIDTH)
-        self._pitches = [word(record, StepField.PITCH + change) for change in (-1, 0, 1)]
-        self.output = word(addresses, 0, "ptr")
-        rows = (word(addresses, 1 + index, "ptr") for index in range(len(step.reads)))
-        arrays = (word(record, index, "ptr") for index in range(StepField.ARRAYS, 99))
+        addresses, record = (Record(code.arguments[index], fixed=True) for index in (0, 2))
+        self.y, self.width, self.pairs = code.arguments[1], record[Step.WIDTH], record[Step.PAIRS]
+        self.rounded_width = record[Step.ROUNDED_WIDTH]
+        self._pitches = [record[Step.PITCH + change] for change in (-1, 0, 1)]
+        self.output = addresses.pointer(0)
+        rows = (addresses.pointer(1 + index) for index in range(len(step.reads)))
+        arrays = (record.link(Step.ARRAYS + index).address for index in range(len(step.arrays)))
         self.rows: dict[p.Node, list[Value]] = {}
         self.data: dict[p.Node, Value] = {}
         for leaf in step.node.leaves():
             self.rows[leaf] = [next(rows) for _ in leaf.reads()]
-            if leaf.arrays() or isinstance(leaf, p.Gram):
+            if leaf.arrays():
                 self.data[leaf] = next(arrays)
 
     def pitch(self, level: int) -> Value:
@@ -72,8 +78,8 @@ class Row:
         """Lanes past the width become zeros: they are the padding of the next convolution."""
         low, high = (value.cast("bitcast", self.words) for value in values)
         planes = [(pair * 2, low), (pair * 2 + 1, high)]
-        if self.step.output.packed:  # to the nearest
-            planes = [(pair, (low + 0x8000).apply("lshr", 16) | (high + 0x8000) & _HIGH_HALF)]
+        if self.step.output.packed:
+            planes = [(pair, bf16_pairs(low, high))]
         inside = self.columns(x) < self.width.cast("trunc", "i32").splat(self.lanes)
         for plane, words in planes:
             (self.output + plane * self._pitches[1] + x * 4).store(inside.choose(words, 0))

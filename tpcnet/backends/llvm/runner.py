@@ -1,6 +1,6 @@
-"""Running a compiled program: stage by stage on a few threads, with the statistics in between."""
+"""Running a compiled plan: stage by stage, with a thread for each strip of the image."""
 
-import math
+import ctypes
 import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
@@ -10,45 +10,49 @@ from typing import Any
 import numpy as np
 
 from tpcnet.backends import GraphRunner
-from tpcnet.backends.llvm.jit import Compiled
-from tpcnet.backends.llvm.kernels import NOT_FINITE
-from tpcnet.backends.llvm.program import Target
+from tpcnet.backends.llvm.jit import jit_compile
+from tpcnet.backends.llvm.module import ENTRIES
+from tpcnet.backends.llvm.plan import Plan
 from tpcnet.backends.llvm.reader import Program
-from tpcnet.backends.llvm.schedule import stages_of
-from tpcnet.backends.llvm.tables import Job, Layout, Tables
-from tpcnet.config import padded_side
+from tpcnet.backends.llvm.records import GRID, HEADER_WORDS, Header
+from tpcnet.backends.llvm.statistics import NOT_FINITE
+from tpcnet.backends.llvm.target import Target
 from tpcnet.deploy.graph import Graph
-from tpcnet.deploy.grid import grid_of, tile_form
+from tpcnet.deploy.grid import tile_form
 from tpcnet.deploy.interface import with_uint8_ends
 from tpcnet.deploy.statistics import measuring, measuring_first_scale, parts_of
 from tpcnet.errors import ModelError
 from tpcnet.hardware import usable_cores
 from tpcnet.pixels import Image
 
-_KEPT_SHAPES = 8
+Locate = Callable[[str], int]  # the address of one of `ENTRIES`
 
 
 class FusedRunner(GraphRunner):
-    """One program serves every size, and every form of its graph."""
+    """One plan serves every size, and every form of its graph."""
 
-    def __init__(self, graph: Graph, target: Target, threads: int | None) -> None:
-        self._program = program = Program(graph, target)
-        self._compiled = Compiled(program.steps, target)
-        self._stages, self._lives = stages_of(program.steps)
-        self._threads = threads or usable_cores()
+    converts_pixels = True
+
+    def __init__(
+        self, graph: Graph, target: Target, threads: int | None, built: Locate | None = None
+    ) -> None:
+        """`built` is a library made from this graph, to run in place of the cached kernels."""
+        program = Program(graph, target)
+        plan, locate = Plan(program), built or jit_compile(program)
+        self._plan, self._measures = plan.words, plan.measures
+        if built:
+            ctypes.memmove(self._plan.ctypes.data, built("plan"), self._plan.nbytes)
+        # These calls release the GIL.
+        self._fit, self._begin, self._run, self._finish = (
+            partial(
+                ctypes.CFUNCTYPE(ctypes.c_int64, *count * [ctypes.c_int64])(locate(name)),
+                self._plan.ctypes.data,
+            )
+            for name, count in ENTRIES.items()
+        )
+        self._parts, self._threads = parts_of(graph), threads or usable_cores()
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process: threads do not survive a fork
-        self._tables: dict[tuple[int, int], Tables] = {}
         self._memory = np.empty(0, np.uint8)
-        ends = np.cumsum([each.length for each in program.statistics]).tolist()
-        self._parts = parts_of(graph)
-        self._measured_after = [
-            [
-                (each, end - each.length)
-                for each, end in zip(program.statistics, ends, strict=True)
-                if each.tensor in stage.lags
-            ]
-            for stage in self._stages
-        ]
 
     def run(self, *inputs: Image) -> list[Image]:
         return self._on_planes(inputs[0])[:1]
@@ -63,79 +67,64 @@ class FusedRunner(GraphRunner):
         return _Form(calls[form])
 
     def release(self) -> None:
-        self._tables.clear()
         self._memory = np.empty(0, np.uint8)
 
     def _on_bytes(self, images: Image) -> list[Image]:
         results = np.empty(images.shape, np.uint8)
         for image, result in zip(images, results, strict=True):
-            self._enhance(image, result)
-            if self._program.result[NOT_FINITE]:
+            if self._enhance(image, result, {}) == NOT_FINITE:
                 raise ModelError("the network gave NaN or infinity for this image; use FP32")
         return [results]
 
-    def _on_planes(self, batch: Image, *sharing: Any, **settings: Any) -> list[Image]:
+    def _on_planes(self, batch: Image, *sharing: Image, **settings: Any) -> list[Image]:
         results = np.empty(batch.shape, np.float32)
+        measured = np.zeros(self._parts.length, np.float32)
+        given = zip((Header.HELD, Header.MIX), sharing, strict=False)
+        vectors = {field: np.ascontiguousarray(each, np.float32) for field, each in given}
         for planes, result in zip(batch.astype(np.float32, copy=False), results, strict=True):
             ends = planes.transpose(1, 2, 0), result.transpose(1, 2, 0)
-            measured = self._enhance(*ends, *sharing, **settings)
+            self._enhance(*ends, vectors | {Header.MEASURED: measured}, **settings)
         return [results, measured]
 
     def _enhance(
         self,
         image: Image,
         result: Image,
-        held: Image | None = None,
-        mix: Image | None = None,
+        vectors: dict[Header, Image],
         grid: Image | None = None,
-        up_to: float = math.inf,
-    ) -> Image:
-        """Both are H×W×3, with any strides. Returns the image's statistics, `up_to` a length."""
-        program, size = self._program, (padded_side(image.shape[0]), padded_side(image.shape[1]))
-        tables, measured = self._tables_for(size), np.zeros(self._parts.length, np.float32)
-        program.grid.ravel()[:] = grid_of((0, 0), size) if grid is None else grid
-        for description, array in ((program.source, image), (program.result, result)):
-            description[:] = array.ctypes.data, *array.strides, *array.shape[:2], array.itemsize, 0
-        for each_sums in tables.sums.values():
-            each_sums.fill(0)
-        for jobs, statistics in zip(tables.jobs, self._measured_after, strict=True):
-            self._in_parallel(jobs)
-            for each, start in statistics:
-                sums = tables.sums.get(each.tensor)
-                with np.errstate(all="ignore"):  # what overflows shows in the result
-                    used = each.measure(tables.first_plane(each.tensor) if sums is None else sums)
-                    part = slice(start, start + len(used))
-                    measured[part] = used
-                    if held is not None and mix is not None:
-                        used = held[part] * (1 - mix[part]) + used * mix[part]
-                    each.apply(used)
-            if any(start + each.length >= up_to for each, start in statistics):
+        up_to: int | None = None,
+    ) -> int:
+        """Both are H×W×3, with any strides. It stops once `up_to` statistics are measured."""
+        if (needed := self._fit(*image.shape[:2], self._threads)) > len(self._memory):
+            self.release()
+            self._memory = np.empty(needed, np.uint8)
+        pictures = np.array([_picture(image), _picture(result)], np.int64)
+        strips = self._begin(self._memory.ctypes.data, *(each.ctypes.data for each in pictures))
+        for field, vector in vectors.items():
+            self._plan[field] = vector.ctypes.data
+        if grid is not None:
+            self._plan[GRID:HEADER_WORDS].view(np.float32)[:] = grid
+        for stage in range(len(self._measures)):
+            self._in_parallel(stage, strips)
+            outcome: int = self._finish(stage)
+            to_come = (start for starts in self._measures[stage + 1 :] for start in starts)
+            if up_to and all(start >= up_to for start in to_come):
                 break
-        return measured
+        return outcome
 
-    def _in_parallel(self, jobs: list[Job]) -> None:
+    def _in_parallel(self, stage: int, strips: int) -> None:
         if os.getpid() not in self._pools:
             self._pools = {os.getpid(): ThreadPoolExecutor(self._threads, "tpcnet")}
-        drive, pool = self._compiled.drive, self._pools[os.getpid()]
-        others: list[Future[None]] = []
+        pool, others = self._pools[os.getpid()], list[Future[None]]()
         try:
-            others += (pool.submit(drive, *job.arguments) for job in jobs[1:])
-            drive(*jobs[0].arguments)
+            others += (pool.submit(self._run, stage, strip) for strip in range(1, strips))
+            self._run(stage, 0)
         finally:
             wait(others)  # after Ctrl-C too: they write to memory that would be freed
 
-    def _tables_for(self, size: tuple[int, int]) -> Tables:
-        if (tables := self._tables.pop(size, None)) is None:
-            lanes = self._program.target.lanes
-            layout = Layout(self._stages, self._lives, size, lanes, self._threads)
-            if layout.bytes > len(self._memory):
-                self.release()
-                self._memory = np.empty(layout.bytes, np.uint8)
-            if len(self._tables) >= _KEPT_SHAPES:
-                del self._tables[next(iter(self._tables))]
-            tables = Tables(self._stages, layout, self._memory, self._compiled.kernels, lanes)
-        self._tables[size] = tables  # now the most recently used
-        return tables
+
+def _picture(array: Image) -> tuple[int, ...]:
+    return array.ctypes.data, *array.strides, *array.shape[:2], array.itemsize
 
 
 class _Form(GraphRunner):

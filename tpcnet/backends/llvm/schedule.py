@@ -17,28 +17,18 @@ class Stage:
     lags: dict[Tensor, int] = field(default_factory=dict)  # in image rows
     rings: dict[Tensor, int] = field(default_factory=dict)  # in rows of the tensor
 
-    def rows_for(self, top: int, bottom: int, height: int) -> dict[Tensor, tuple[int, int]]:
-        """The rows of each tensor that a thread makes, so as to finish its strip of the image."""
-        spans: dict[Tensor, tuple[int, int]] = {}
-
-        def widen(tensor: Tensor, first: int, last: int) -> None:
-            first, stop = max(0, first >> tensor.level), (min(last, height - 1) >> tensor.level) + 1
-            before = spans.get(tensor, (first, stop))
-            spans[tensor] = min(first, before[0]), max(stop, before[1])
-
+    def halos(self) -> dict[Tensor, tuple[int, int]]:
+        """How many image rows above and below its strip a thread makes of each tensor."""
+        halos = dict.fromkeys(self.lags, (0, 0))
         for step in reversed(self.steps):
-            output = step.output
-            if output not in self.rings:
-                widen(output, top, bottom - 1)
-            first, last = spans[output][0] << output.level, (spans[output][1] - 1) << output.level
+            before, after = halos[step.output]
+            last = after - (1 << step.output.level)
             for read in step.reads:
-                if read.tensor in self.lags:
-                    widen(
-                        read.tensor,
-                        min(first + read.offset, height - 1),
-                        max(0, last + read.offset),
-                    )
-        return spans
+                if (tensor := read.tensor) in halos:
+                    above = -(read.offset - before >> tensor.level << tensor.level)
+                    below = (last + read.offset >> tensor.level) + 1 << tensor.level
+                    halos[tensor] = max(halos[tensor][0], above), max(halos[tensor][1], below)
+        return halos
 
 
 def stages_of(steps: list[Step]) -> tuple[list[Stage], dict[Tensor, range]]:
@@ -63,21 +53,34 @@ def stages_of(steps: list[Step]) -> tuple[list[Stage], dict[Tensor, range]]:
                 stage.rings[read.tensor] = max(stage.rings[read.tensor], rows)
         stage.steps.append(step)
         stage.lags[output] = lag
-        if set(readers[output]) == {from_end[step]}:
+        if output.sums_bytes or set(readers[output]) == {from_end[step]}:
             stage.rings[output] = 1
         else:
             lives[output] = range(last - from_end[step], last - min(readers[output], default=0) + 1)
     return stages, lives
 
 
-def place(sizes: dict[Tensor, int], lives: dict[Tensor, range]) -> dict[Tensor, int]:
-    """Offsets in one block. Tensors that never live together share memory."""
+def neighbours_below(lives: dict[Tensor, range]) -> dict[Tensor, list[Tensor]]:
+    """For each whole tensor, from the bottom of memory up, those that must end before it starts.
+
+    Tensors that never live together share memory. The order is the best found for a large image,
+    and is safe at any size.
+    """
+    sizes = {tensor: (tensor.planes << 8 >> 2 * tensor.level) + 1 for tensor in lives}
     offsets: dict[Tensor, int] = {}
+
+    def rivals(tensor: Tensor) -> list[Tensor]:
+        own = lives[tensor]
+        found = (t for t in offsets if lives[t].start < own.stop and own.start < lives[t].stop)
+        return sorted(found, key=offsets.__getitem__)
+
     for tensor in sorted(sizes, key=sizes.__getitem__, reverse=True):
-        own, offset = lives[tensor], 0
-        rivals = (t for t in offsets if lives[t].start < own.stop and own.start < lives[t].stop)
-        for rival in sorted(rivals, key=offsets.__getitem__):
+        offset = 0
+        for rival in rivals(tensor):
             if offset + sizes[tensor] > offsets[rival]:
                 offset = max(offset, offsets[rival] + sizes[rival])
         offsets[tensor] = offset
-    return offsets
+    return {
+        tensor: [rival for rival in rivals(tensor) if offsets[rival] < offsets[tensor]]
+        for tensor in sorted(offsets, key=offsets.__getitem__)
+    }

@@ -8,6 +8,7 @@ block-diagonal mask on the one c×c matrix.
 import torch
 from torch import Tensor, nn
 
+from tpcnet.config import ATTENTION_NORM_FLOOR
 from tpcnet.model.attention import CrossGuidedAttention
 
 _MASKED = -1e30
@@ -40,6 +41,6 @@ class GramWeights(nn.Module):
             pixels = pixels.reshape(batch, -1, channels)
             gram = pixels.transpose(1, 2) @ pixels
         norms = (gram * self.identity).sum(2, keepdim=True).sqrt()
-        norms = norms.clamp(min=CrossGuidedAttention.NORM_FLOOR)
+        norms = norms.clamp(min=ATTENTION_NORM_FLOOR)
         cosines = (gram / norms / norms.transpose(1, 2))[:, : self.channels, self.channels :]
         return (cosines * self.temperature + self.mask).softmax(-1)

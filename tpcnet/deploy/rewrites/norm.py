@@ -7,6 +7,7 @@ features, W(γ·n + β) = (Wγ)·n + Wβ: scale and shift fold into any convolut
 import torch
 from torch import Tensor, nn
 
+from tpcnet.config import CHANNEL_NORM_EPSILON
 from tpcnet.deploy.rewrites.kernels import fixed_conv
 from tpcnet.model.layers import ChannelNorm
 
@@ -48,7 +49,7 @@ class InverseDeviation(nn.Module):
 
     def __init__(self, mean: Tensor) -> None:
         super().__init__()
-        self.variance = fixed_conv(mean, mean.new_full((len(mean),), ChannelNorm.EPSILON))
+        self.variance = fixed_conv(mean, mean.new_full((len(mean),), CHANNEL_NORM_EPSILON))
 
     def forward(self, centred: Tensor) -> Tensor:
         return self.variance(centred * centred).rsqrt()

@@ -1,0 +1,78 @@
+"""A model as a shared library for the C++ `Enhancer`: code and a plan for each target."""
+
+import ctypes
+import os
+import shlex
+import subprocess
+import tempfile
+from pathlib import Path
+
+from tpcnet.backends.llvm.module import machine_for, object_code, symbol
+from tpcnet.backends.llvm.plan import Plan
+from tpcnet.backends.llvm.reader import Program
+from tpcnet.backends.llvm.runner import FusedRunner
+from tpcnet.backends.llvm.target import TARGETS, Target, usable_targets
+from tpcnet.deploy.findings import Finding, compare
+from tpcnet.deploy.graph import Graph
+from tpcnet.deploy.parity import describe_gate
+from tpcnet.deploy.probes import standard_cases
+from tpcnet.deploy.session import Evaluator
+from tpcnet.errors import ParityError, UnavailableError
+from tpcnet.files import replacing
+from tpcnet.pixels import run_on_images
+
+INTERFACE = 1  # of `module.ENTRIES`; `engines/src/fused.cpp` refuses any other
+
+
+def build_library(graph: Graph, path: Path) -> dict[Target, list[Finding]]:
+    """Gives the findings for each target that this CPU runs. BF16 is left out if it fails them."""
+    objects = {target: _object(Program(graph, target)) for target in TARGETS}
+    with replacing(path) as draft:
+        _link(objects, draft)
+        library = ctypes.CDLL(str(draft.resolve()))
+        findings = {target: _check(graph, target, library) for target in usable_targets()}
+        for target, found in findings.items():
+            if not (failed := [str(each) for each in found if not each.passed]):
+                continue
+            if not target.bf16:
+                raise ParityError(
+                    f"the {target.name} kernels are outside the {describe_gate('fp32')} "
+                    f"({failed[0]}); give the C++ library the .onnx file"
+                )
+            _link({each: code for each, code in objects.items() if each != target}, draft)
+    return findings
+
+
+def _object(program: Program) -> bytes:
+    target, plan = program.target, Plan(program).words.tobytes()
+    escaped = "\\" + plan.hex("\\")
+    data = [
+        f"@tpcnet_interface = weak constant i64 {INTERFACE}",
+        f'@{symbol(target, "plan")} = global [{len(plan)} x i8] c"{escaped}", align 8',
+    ]
+    return object_code(program, machine_for(target, jit=False), data)
+
+
+def _link(objects: dict[Target, bytes], output: Path) -> None:
+    compiler = shlex.split(os.environ.get("CC", "cc"))
+    with tempfile.TemporaryDirectory() as folder:
+        files = [Path(folder, f"{target.name}.o") for target in objects]
+        for file, code in zip(files, objects.values(), strict=True):
+            file.write_bytes(code)
+        command: list[str | Path] = [*compiler, "-shared", "-o", output.resolve(), *files, "-lm"]
+        try:
+            subprocess.run(command, check=True, capture_output=True, text=True)
+        except (OSError, subprocess.CalledProcessError) as error:
+            cause = getattr(error, "stderr", None) or str(error)
+            raise UnavailableError(
+                f"linking failed ({cause.strip()}); install a C compiler, or name one in CC"
+            ) from error
+
+
+def _check(graph: Graph, target: Target, library: ctypes.CDLL) -> list[Finding]:
+    def locate(name: str) -> int:
+        return ctypes.addressof(ctypes.c_char.in_dll(library, symbol(target, name)))
+
+    runner, cases = FusedRunner(graph, target, None, locate), standard_cases(None, full_hd=False)
+    expected = Evaluator(graph).enhance
+    return list(compare(lambda x: run_on_images(runner, x), expected, target.precision, cases))
