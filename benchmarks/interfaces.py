@@ -1,4 +1,4 @@
-"""Time a process, folders, video, the server and huge photos, each against the bare model."""
+"""Time a process, folders, video, the server, huge photos, C++, export and a training step."""
 
 import argparse
 import tempfile
@@ -7,8 +7,12 @@ from pathlib import Path
 from tpcnet import Enhancer
 from tpcnet.bench.interfaces import folder, huge, process, tiles, video
 from tpcnet.bench.server import server
+from tpcnet.bench.toolchain import cpp, export, training
 
-PARTS = {part.__name__: part for part in (process, folder, video, server, tiles, huge)}
+PARTS = {
+    part.__name__: part
+    for part in (process, folder, video, server, tiles, huge, cpp, export, training)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -9,6 +9,7 @@ from tpcnet import Enhancer, ImageError, TPCNetError
 from tpcnet.deploy.export import finish
 from tpcnet.deploy.probes import dark_photo
 from tpcnet.deploy.verify import reference_runner
+from tpcnet.errors import TooLargeError
 from tpcnet.pixels import from_unit, run_on_images, to_unit
 
 
@@ -95,6 +96,14 @@ def test_bad_settings_are_refused(settings):
 def test_an_image_over_the_limit_is_refused_at_once(enhancer):
     with pytest.raises(ImageError, match=r"over the limit of 250 megapixels"):
         enhancer(np.broadcast_to(np.uint8(0), (200_000, 200_000, 3)))
+
+
+def test_a_fixed_graph_too_large_for_the_free_memory_is_refused(graph, tmp_path, monkeypatch):
+    graph.changed(graph.proto, size=(400, 600)).save(tmp_path / "fixed.onnx")
+    enhancer = Enhancer(tmp_path / "fixed.onnx", "onnxruntime")
+    monkeypatch.setattr("tpcnet.capacity.free_memory", lambda: 10**8)
+    with pytest.raises(TooLargeError, match="cannot be tiled"):
+        enhancer(dark_photo((400, 600)))
 
 
 def test_a_fixed_uint8_graph_refuses_what_it_cannot_do(graph, tmp_path):

@@ -5,7 +5,7 @@ import math
 from tpcnet.backends import backend_named
 from tpcnet.config import padded_side
 from tpcnet.deploy.interface import input_shape
-from tpcnet.errors import ImageError, TPCNetError
+from tpcnet.errors import ImageError, TooLargeError, TPCNetError
 from tpcnet.hardware import free_memory
 from tpcnet.runtime import Runtime
 
@@ -28,16 +28,16 @@ class Capacity:
     def images_at_once(self, count: int, height: int, width: int) -> int:
         """0 where even one needs tiles. Raises where neither will do."""
         if height * width > MAX_PIXELS:
-            raise ImageError(
+            raise TooLargeError(
                 f"{height}x{width} pixels are over the limit of {MAX_PIXELS // 10**6} megapixels; "
                 "scale the image down"
             )
         model = self._runtime.model
         if model.info and model.info.size:
             self._check_fixed_size(height, width)
-            return 1
-        if (self._runtime.choice.backend, self._runtime.choice.device) == ("torch", "cuda"):
-            return count  # it says itself when the GPU is full
+            count = 1
+        if getattr(self._runtime.runner, "reports_full_memory", False):
+            return count
         if model.engine:
             return min(count, self._engine_batch(height, width))
         pixels = padded_side(height) * padded_side(width)
@@ -61,7 +61,7 @@ class Capacity:
             return min(self._asked or _WHOLE_BYTES, int(0.8 * free)) // self._rate
         allowed = min(self._asked or free, free)
         if pixels * self._rate > allowed:
-            raise ImageError(
+            raise TooLargeError(
                 f"the image needs about {pixels * self._rate / 1e9:.1f} GB on {runtime.choice}, "
                 f"{allowed / 1e9:.1f} GB is to be had, and it cannot be tiled: {reason}; "
                 "use another backend or graph, or scale the image down"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tpcnet.backends import Choice
+from tpcnet.backends import Choice, GraphRunner
 from tpcnet.capacity import Capacity
 from tpcnet.errors import ImageError, ModelError, TPCNetError
 from tpcnet.files import StrPath
@@ -107,7 +107,7 @@ class Enhancer:
             yield self._finish(frame, steadier.level(result), strength)
 
     def _overlapped(self, frames: Iterable[Image], strength: float) -> Iterator[Image]:
-        ahead = int(self.choice.backend == "tensorrt")
+        ahead = int(isinstance(self.runner, GraphRunner) and self.runner.runs_ahead)
         started: deque[Callable[[], Image]] = deque()
         for frame in frames:
             # A reader may fill the same array again while this frame is in flight.

@@ -93,9 +93,8 @@ class Runtime:
     def submit(self, images: Image) -> Callable[[], Image]:
         """Starts on N×H×W×3. The result gives unclipped floats, or the bytes of a uint8 graph."""
         runner, takes_bytes = self.runner, self.model.takes_bytes
-        converts = self.choice.backend in ("tensorrt", "llvm") and not self.model.engine
+        converts = isinstance(runner, GraphRunner) and runner.converts_pixels
         if converts and images.dtype == np.uint8 and not (takes_bytes or self.why_fixed()):
-            # Converting in NumPy would take longer than the network does on a GPU.
             runner, takes_bytes = self.form(with_uint8_ends), True
         elif self.last_used is not runner and self.choice.device == "cpu":
             self._release_all_but(runner)

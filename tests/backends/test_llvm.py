@@ -9,6 +9,8 @@ from onnx import numpy_helper
 
 from tpcnet import Enhancer, ModelError, UnavailableError
 from tpcnet.backends import llvm
+from tpcnet.backends.onnxruntime import SessionRunner
+from tpcnet.deploy.blocked import blocked
 from tpcnet.deploy.probes import dark_photo, standard_cases
 from tpcnet.deploy.session import Evaluator
 from tpcnet.deploy.trace import trace
@@ -21,10 +23,10 @@ except UnavailableError as error:
     pytest.skip(str(error), allow_module_level=True)
 
 from tpcnet.backends.llvm import jit
-from tpcnet.backends.llvm.program import Target
 from tpcnet.backends.llvm.runner import FusedRunner
+from tpcnet.backends.llvm.target import usable_targets
 
-TARGETS = [Target(8, False)] + [Target(16, bf16) for bf16 in (False, True)] * ("bf16" in PRECISIONS)
+TARGETS = usable_targets()
 
 
 @pytest.fixture(scope="module")
@@ -68,10 +70,11 @@ def test_other_widths_heads_and_weights(tiny_config):
     model.lfe.invariant.scale.data += 1.5
     graph = trace(model.eval())
     images = standard_cases(None, False)[1].images
+    expected = Evaluator(graph).enhance(images)
     for target in TARGETS:
-        assert_close(
-            FusedRunner(graph, target, 2), target, images, Evaluator(graph).enhance(images), 35
-        )
+        assert_close(FusedRunner(graph, target, 2), target, images, expected, 35)
+    # Here, since a trace takes most of a minute.
+    assert np.abs(run_on_images(SessionRunner(blocked(graph), 2), images) - expected).max() < 2e-5
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

@@ -1,4 +1,3 @@
-import itertools
 import json
 import os
 import subprocess
@@ -137,11 +136,14 @@ def test_two_processes_under_torchrun_learn_from_both_batches_and_resume(cli, sm
 
 
 def test_the_schedule_fits_itself_to_a_time_budget(data, tmp_path, tiny_config, monkeypatch):
-    clock, rates = itertools.count(0, 2.0), []  # each step takes two seconds
-    monkeypatch.setattr(loop, "time", SimpleNamespace(monotonic=lambda: next(clock)))
+    rates, saves = [], []  # each step takes two seconds, and each save thirty
+    clock = SimpleNamespace(monotonic=lambda: 2.0 * len(rates) + 30 * len(saves))
+    monkeypatch.setattr(loop, "time", clock)
+    monkeypatch.setattr(loop._Run, "_save", lambda run: saves.append(run.progress.step))
     monkeypatch.setattr(Learner, "step", lambda *call: rates.append(call[-1]) or 0.1)
     recipe = Recipe(minutes=2, crop=16, batch=1, validation_share=0)
     progress = loop.train(Job([data], tmp_path / "run", recipe, tiny_config(), compiled=False))
+    assert len(saves) > 1
     assert (progress.step, progress.seconds) == (61, 120)  # the first step compiles
     assert max(rates) == recipe.learning_rate
     assert rates[-1] < 0.01 * recipe.learning_rate

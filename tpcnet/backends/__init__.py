@@ -28,6 +28,9 @@ class Choice:
 class GraphRunner(ABC):
     """Runs a graph on its inputs, the image first, and gives its outputs as new arrays."""
 
+    converts_pixels = False  # from and to bytes, faster than NumPy does
+    runs_ahead = False  # `submit` returns before the run has finished
+
     @abstractmethod
     def run(self, *inputs: Image) -> list[Image]: ...
 

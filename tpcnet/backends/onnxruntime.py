@@ -1,8 +1,10 @@
 """ONNX Runtime on the CPU."""
 
 import functools
+import platform
 
 from tpcnet.backends import Choice, GraphRunner
+from tpcnet.deploy.blocked import blocked
 from tpcnet.deploy.graph import Graph
 from tpcnet.deploy.session import open_session
 from tpcnet.errors import UnavailableError
@@ -25,10 +27,12 @@ def precisions(device: str) -> tuple[str, ...]:
 
 def load(source: ModelSource, graph: Graph | None, choice: Choice, threads: int | None) -> Runner:
     assert graph is not None
-    return _Runner(graph, threads)
+    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    lowered = on_x86 and graph.info.precision == "fp32" and graph.info.form != "plain"
+    return SessionRunner(blocked(graph) if lowered else graph, threads)
 
 
-class _Runner(GraphRunner):
+class SessionRunner(GraphRunner):
     def __init__(self, graph: Graph, threads: int | None) -> None:
         self._open = functools.partial(open_session, graph.proto, threads)
         self._session = self._open()

@@ -5,6 +5,7 @@ import math
 from typing import Any
 
 from tpcnet.backends import Choice, GraphRunner
+from tpcnet.backends.recent import RecentShapes, Shape
 from tpcnet.deploy.graph import Graph
 from tpcnet.errors import ModelError, UnavailableError
 from tpcnet.pixels import Image, Runner
@@ -14,7 +15,7 @@ from tpcnet.sources import ModelSource
 DISTRIBUTIONS = ("openvino",)
 BYTES_PER_PIXEL = {"bf16": 700, "fp16": 1300, "fp32": 1300, "int8": 1300}
 
-_KEPT_SHAPES, _KEPT_PIXELS = 4, 3_000_000  # each compiled shape holds its working memory
+_KEPT_PIXELS = 3_000_000  # each compiled shape holds its working memory
 
 
 @functools.cache
@@ -59,19 +60,17 @@ class _Runner(GraphRunner):
             # Pinned, several processes would all crowd onto the same cores.
             "ENABLE_CPU_PINNING": False,
         }
-        self._requests: dict[tuple[int, ...], Any] = {}
+        self._requests = RecentShapes[Any]()
 
     def run(self, *inputs: Image) -> list[Image]:
-        shape = inputs[0].shape
-        request = self._requests.pop(shape, None) or self._compile(shape)
-        self._requests[shape] = request  # now the most recently used
+        request = self._requests.use(inputs[0].shape, self._compile, _fit_together)
         return list(request.infer(list(inputs), share_inputs=inputs[0].flags.writeable).values())
 
     def release(self) -> None:
         self._requests.clear()
 
     def layers_in_int8(self) -> int:
-        compiled = next(reversed(self._requests.values())).get_compiled_model()
+        compiled = self._requests.newest.get_compiled_model()
         notes = [layer.get_rt_info() for layer in compiled.get_runtime_model().get_ops()]
         return sum(
             note["layerType"].astype(str) == "Convolution"
@@ -79,12 +78,11 @@ class _Runner(GraphRunner):
             for note in notes
         )
 
-    def _compile(self, shape: tuple[int, ...]) -> Any:
-        while self._requests and (
-            len(self._requests) >= _KEPT_SHAPES
-            or sum(map(math.prod, [shape, *self._requests])) > 3 * _KEPT_PIXELS
-        ):
-            del self._requests[next(iter(self._requests))]
+    def _compile(self, shape: Shape) -> Any:
         model = self._model.clone()
         model.reshape({0: list(shape)})
         return _core().compile_model(model, "CPU", self._settings).create_infer_request()
+
+
+def _fit_together(shapes: list[Shape]) -> bool:
+    return sum(map(math.prod, shapes)) <= 3 * _KEPT_PIXELS

@@ -7,27 +7,29 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from tpcnet.backends.recent import RecentShapes
 from tpcnet.errors import ImageError
 from tpcnet.pixels import Image, Runner
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
-_KEPT_SHAPES = 4
+_LAYOUT = torch.channels_last
 _WARM_UP_RUNS = 3
 
 
 def runner_for(network: nn.Module, device: str, threads: int | None) -> Runner:
-    layout = torch.channels_last
     network.to(device)
     for module in network.modules():
         if isinstance(module, nn.Conv2d):
-            module.weight.data = module.weight.data.contiguous(memory_format=layout)
+            module.weight.data = module.weight.data.contiguous(memory_format=_LAYOUT)
     if device == "cuda":
-        return CudaGraphRunner(network, layout)
+        return CudaGraphRunner(network)
 
     @torch.no_grad()
     def run(batch: Image) -> Image:
         with _thread_count(threads):
-            return network(torch.from_numpy(batch).contiguous(memory_format=layout)).float().numpy()
+            return (
+                network(torch.from_numpy(batch).contiguous(memory_format=_LAYOUT)).float().numpy()
+            )
 
     return run
 
@@ -53,18 +55,19 @@ class _Captured:
 class CudaGraphRunner:
     """One CUDA graph for each shape: at small sizes, launches cost more than arithmetic."""
 
-    def __init__(self, network: nn.Module, layout: torch.memory_format) -> None:
-        self._network, self._layout = network, layout
+    reports_full_memory = True
+
+    def __init__(self, network: nn.Module) -> None:
+        self._network = network
         self._stream = torch.cuda.Stream()
         self._stream.wait_stream(torch.cuda.current_stream())  # the weights' upload
-        self._captured: dict[tuple[int, ...], _Captured] = {}
+        self._captured = RecentShapes[_Captured]()
         self._started, self._ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 
     @torch.no_grad()
     def __call__(self, batch: Image) -> Image:
         with torch.cuda.stream(self._stream):
-            captured = self._captured.pop(batch.shape, None) or self._capture(batch.shape)
-            self._captured[batch.shape] = captured
+            captured = self._captured.use(batch.shape, self._capture)
             captured.input.copy_(torch.from_numpy(batch))
             self._started.record()
             captured.graph.replay()
@@ -76,12 +79,10 @@ class CudaGraphRunner:
         return float(self._started.elapsed_time(self._ended)) / 1000
 
     def _capture(self, shape: tuple[int, ...]) -> _Captured:
-        if len(self._captured) >= _KEPT_SHAPES:
-            del self._captured[next(iter(self._captured))]
         try:
             # TF32 has FP16's precision, and would miss the FP32 gate.
             with torch.backends.cudnn.flags(enabled=True, benchmark=True, allow_tf32=False):
-                static = torch.zeros(shape, device="cuda").contiguous(memory_format=self._layout)
+                static = torch.zeros(shape, device="cuda").contiguous(memory_format=_LAYOUT)
                 for _ in range(_WARM_UP_RUNS):
                     self._network(static)
                 graph = torch.cuda.CUDAGraph()

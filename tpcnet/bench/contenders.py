@@ -6,14 +6,18 @@ from pathlib import Path
 from typing import Literal
 
 from tpcnet.backends import Choice, backend_named
-from tpcnet.deploy.cache import traced
+from tpcnet.backends.onnxruntime import SessionRunner
+from tpcnet.deploy.blocked import with_equal_shapes
+from tpcnet.deploy.cache import graph_for, traced
 from tpcnet.enhancer import Enhancer
 from tpcnet.errors import UnavailableError
 from tpcnet.pixels import Image, Runner, from_unit, run_on_images
 from tpcnet.selection import PLACES
 from tpcnet.sources import ModelSource
 
-Form = Literal["reference", "reference, compiled", "plain export", "tpcnet"]
+Form = Literal[
+    "reference", "reference, compiled", "plain export", "export for any target", "tpcnet"
+]
 
 
 @dataclass(frozen=True)
@@ -23,7 +27,7 @@ class Contender:
 
     @property
     def is_stock(self) -> bool:
-        return self.form != "tpcnet"
+        return self.form not in ("tpcnet", "export for any target")
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,7 @@ def usable(
         stock: dict[str, list[Form]] = {"torch": ["reference"], "llvm": []}
         forms = stock.get(name, ["plain export"])
         forms += ["reference, compiled", "tpcnet"] if compiled and name == "torch" else ["tpcnet"]
+        forms += ["export for any target"] if name == "onnxruntime" else []
         for form in forms:
             # Stock INT8 is far outside its gate, and ours needs the shipped weights' ranges.
             offered = [each for each in precisions if each != "int8" or (int8 and form == "tpcnet")]
@@ -70,7 +75,7 @@ def prepare(
 ) -> tuple[Callable[[Image], Image], Callable[[], Runner]]:
     """The whole call from array to array, as a user makes it, and the runner that it last used."""
     choice, source = contender.choice, setup.checkpoint
-    if not contender.is_stock:
+    if contender.form == "tpcnet":
         graph = setup.graph if choice.backend != "torch" else None
         unrecorded = {"colour_space": source.colour_space, "output_gain": source.output_gain}
         enhancer = Enhancer(
@@ -85,6 +90,8 @@ def prepare(
     if contender.form == "plain export":
         plain = traced(source, plain=True)
         runner = backend_named(choice.backend).load(source, plain, choice, setup.threads)
+    elif contender.form == "export for any target":  # as written; our backend lowers it further
+        runner = SessionRunner(with_equal_shapes(graph_for(source)), setup.threads)
     else:
         runner = _stock_torch(contender, setup)
     return lambda image: from_unit(run_on_images(runner, image[None]), image.dtype)[

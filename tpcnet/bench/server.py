@@ -71,7 +71,7 @@ def _post(address: str, content: bytes) -> tuple[int, bytes]:
 
 
 def _photo(number: int) -> Photo:
-    return Photo(dark_photo((32 + number % 47, 32 + number // 47), 0.5 + number % 7 / 2))
+    return Photo(dark_photo((32 + number % 47 * 8, 32 + number // 47 * 12), 0.5 + number % 7 / 2))
 
 
 def _request(number: int) -> bytes:

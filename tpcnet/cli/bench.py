@@ -10,7 +10,7 @@ from tpcnet.cli.console import note, print_table
 from tpcnet.cli.options import EXPORTED_GRAPH, add_checkpoint_options, number, size
 from tpcnet.deploy.cache import graph_for, traced
 from tpcnet.deploy.graph import GraphInfo, load_graph
-from tpcnet.deploy.probes import dark_photo, fit
+from tpcnet.deploy.probes import CHECK_BYTES_PER_PIXEL, dark_photo, fit
 from tpcnet.errors import require, require_export_tools
 from tpcnet.files import check_output, write_atomically, write_json
 from tpcnet.media.photo import read_photo
@@ -18,7 +18,6 @@ from tpcnet.pixels import from_unit, run_on_images, to_unit
 from tpcnet.selection import version_of
 from tpcnet.sources import locate
 
-_REFERENCE_BYTES_PER_PIXEL = 1800
 _SIZES = [(256, 256), (400, 600), (720, 1280), (1080, 1920)]
 
 
@@ -90,7 +89,7 @@ def run(options: argparse.Namespace) -> None:
     rows, networks = [], (reference, simplify(reference)[0])
     for each in options.size or _SIZES:
         note(f"timing {len(contenders)} paths at {each[0]}x{each[1]}")
-        hardware.require_memory((1, *each), _REFERENCE_BYTES_PER_PIXEL, "the reference")
+        hardware.require_memory((1, *each), CHECK_BYTES_PER_PIXEL, "the reference")
         image = dark_photo(each) if photo is None else fit(photo, each)
         expected = run_on_images(reference_runner(reference), image[None])
         timings = time_all(contenders, setup, image, expected, options.seconds)

@@ -27,6 +27,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--plain", action="store_true", help="the unsimplified baseline")
     parser.add_argument(
+        "--target",
+        choices=("any", "onnxruntime"),
+        default="any",
+        help="onnxruntime: faster there on an x86 CPU, and slower elsewhere",
+    )
+    parser.add_argument(
         "--triton", type=Path, metavar="FOLDER", help="also write a Triton model repository"
     )
     add_int8_options(parser)
@@ -37,18 +43,30 @@ def run(options: argparse.Namespace) -> None:
     source = locate(options.weights, options.colour_space, options.output_gain)
     if options.output.suffix.lower() != ".onnx":
         raise TPCNetError(f"cannot write {options.output}: end the name with .onnx")
+    precision = "fp32" if options.precision == "auto" else options.precision
+    targeted = options.target == "onnxruntime"
+    if targeted and (options.plain or precision != "fp32"):
+        raise TPCNetError(
+            "--target onnxruntime is simplified FP32; leave out --plain and --precision"
+        )
     if options.triton:
         triton.check_servable(options.size)
     photos = calibration_photos(options, options.precision == "int8")
     require_export_tools("export")
     from tpcnet.deploy.export import export
 
-    precision = "fp32" if options.precision == "auto" else options.precision
-    ends = {"size": options.size, "precision": precision, "uint8": options.uint8}
     int8 = precision == "int8"
     ranges = find_ranges(options, traced(source, options.plain), photos) if int8 else None
     graph, findings = export(
-        source, options.output, plain=options.plain, ranges=ranges, photos=some_of(photos), **ends
+        source,
+        options.output,
+        size=options.size,
+        precision=precision,
+        uint8=options.uint8,
+        plain=options.plain,
+        for_onnxruntime=targeted,
+        ranges=ranges,
+        photos=some_of(photos),
     )
     if int8:
         print(arithmetic.describe(graph))
@@ -59,7 +77,8 @@ def run(options: argparse.Namespace) -> None:
     if options.triton:
         model = triton.write_repository(options.triton, "model.onnx", graph.to_bytes(), graph.info)
         print(f"wrote {model}")
-    print_next("tpcnet", "build", options.output, "--int8" if int8 else "--fp16")
+    if not targeted:
+        print_next("tpcnet", "build", options.output, "--int8" if int8 else "--fp16")
 
 
 def _print_against_plain(graph: Graph, source: ModelSource) -> None:
@@ -74,7 +93,7 @@ def _print_against_plain(graph: Graph, source: ModelSource) -> None:
         plain = finish(traced(source, plain=True), info.size, info.precision, info.uint8)
         forms["plain"] = plain, reference
         simplified, hits = simplify(reference)
-        forms["simplified"] = graph, simplified
+        forms[info.form] = graph, simplified
         print("rewrote " + ", ".join(f"{count} {kind}" for kind, count in hits.items()))
     height, width = info.size or (256, 256)
     rows = [["graph", "nodes", "splits and joins", "reductions", f"GFLOPs at {height}x{width}"]]

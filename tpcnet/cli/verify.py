@@ -37,13 +37,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> int:
     source = locate(options.model, options.colour_space, options.output_gain)
     photos = [Case(str(file), read_photo(file).rgb[None]) for file in photos_in(options.images)]
-    model, enhancer = Model(source), None
+    enhancer = None
     if source.kind == "onnx" and {options.backend, options.precision, options.device} == {"auto"}:
         # With no runtime named, a graph is judged as written, with FP16 really rounded.
+        model = Model(source)
         enhance: Enhance = Evaluator(model.graph).enhance
         precision = model.graph.info.precision
     else:
         enhancer = make_enhancer(options)
+        model = enhancer.runtime.model
         enhance = partial(run_on_images, enhancer.runner, takes_bytes=model.takes_bytes)
         precision = enhancer.choice.precision
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tpcnet.deploy.graph import GraphInfo
+from tpcnet.deploy.interface import size_in
 from tpcnet.deploy.profile import Profile
 from tpcnet.errors import ModelError
 from tpcnet.files import sha256, write_atomically, write_json
@@ -35,7 +36,7 @@ class Engine:
     @property
     def profile(self) -> Profile:
         shapes = [self.description["input_shapes"][bound] for bound in ("min", "opt", "max")]
-        sizes = [(s[1], s[2]) if self.info.uint8 else (s[2], s[3]) for s in shapes]
+        sizes = [size_in(self.info.uint8, shape) for shape in shapes]
         return Profile(sizes[0], sizes[1], sizes[2], max_batch=shapes[2][0])
 
     def graph_file(self, path: Path) -> Path | None:
@@ -68,7 +69,8 @@ def load_engine(path: Path) -> Engine:
         engine = Engine(plan, json.loads(sidecar_path(path).read_bytes()))
         check_format(sidecar_path(path), engine.description["format_version"], SIDECAR_FORMAT)
         intact = engine.description["plan_sha256"] == sha256(plan)
-        command = engine.build_command(path)
+        # Reading them here names the sidecar if a field is damaged.
+        _ = engine.profile, engine.origin, engine.description["built_from"]["file"]
     except (FileNotFoundError, ValueError, LookupError, TypeError) as error:
         raise ModelError(
             f"{sidecar_path(path)} is missing or damaged; copy it along with the engine, "
@@ -77,6 +79,6 @@ def load_engine(path: Path) -> Engine:
     if not intact:
         raise ModelError(
             f"{path} is truncated, or is not the engine in its sidecar; "
-            f"build it again with: {command}"
+            f"build it again with: {engine.build_command(path)}"
         )
     return engine

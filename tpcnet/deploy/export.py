@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from tpcnet.deploy.blocked import blocked, with_equal_shapes
 from tpcnet.deploy.cache import traced
 from tpcnet.deploy.findings import Finding
 from tpcnet.deploy.graph import Graph
@@ -24,18 +25,22 @@ def export(
     precision: str = "fp32",
     uint8: bool = False,
     plain: bool = False,
+    for_onnxruntime: bool = False,
     ranges: Ranges | None = None,
     photos: list[Case] | None = None,
 ) -> tuple[Graph, list[Finding]]:
     """Raises `ParityError`, and writes nothing, if the graph is outside its gate.
 
     INT8 takes `ranges`, or else the shipped ones. `photos` replace the sample in the check.
+    `for_onnxruntime` is for a simplified FP32 graph.
     """
     check_output(output, [source.path])
     reference = load_source(source)
     # Sums over the image overflow FP16 only at large sizes.
     cases = standard_cases(size, precision == "fp16", photos)
     graph = finish(traced(source, plain), size, precision, uint8, ranges)
+    if precision == "fp32" and not plain:
+        graph = blocked(graph) if for_onnxruntime else with_equal_shapes(graph)
     findings = require_parity(graph, reference, cases)
     graph.save(output)
     return graph, findings

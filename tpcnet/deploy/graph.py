@@ -22,7 +22,7 @@ _METADATA_KEY = "tpcnet"
 class GraphInfo:
     config: ModelConfig
     weights_sha256: str
-    form: Literal["simplified", "plain"] = "simplified"
+    form: Literal["simplified", "plain", "blocked"] = "simplified"
     precision: str = "fp32"
     uint8: bool = False  # N×H×W×3 bytes of any size, in place of N×3×H×W floats
     size: tuple[int, int] | None = None  # None: batch, height and width are all free
@@ -54,8 +54,10 @@ class Graph:
         return any(tensor.data_type == half for tensor in self.proto.graph.initializer)
 
     def copy_proto(self) -> onnx.ModelProto:
+        """Without the types and shapes declared for inner values, which a change would outdate."""
         copy = onnx.ModelProto()
         copy.CopyFrom(self.proto)
+        del copy.graph.value_info[:]
         return copy
 
     def pixel_nodes(self) -> list[onnx.NodeProto]:

@@ -1,5 +1,7 @@
 """Changing what a graph takes and gives: bytes in place of floats, or one fixed size."""
 
+from collections.abc import Sequence
+
 import onnx
 from onnx import TensorProto
 
@@ -59,6 +61,11 @@ def input_shape(uint8: bool, batch: int, size: tuple[int, int]) -> tuple[int, in
     return (
         (batch, height, width, 3) if uint8 else (batch, 3, padded_side(height), padded_side(width))
     )
+
+
+def size_in(interleaved: bool, shape: Sequence[int]) -> tuple[int, int]:
+    """The height and width in a shape that a graph is fed."""
+    return (shape[1], shape[2]) if interleaved else (shape[2], shape[3])
 
 
 def with_fixed_size(graph: Graph, size: tuple[int, int]) -> Graph:

@@ -14,3 +14,4 @@ FP32_ISLANDS = {
     ),
     "plain": re.compile("|".join((*_ENDS, r"\.norm/", r"\.attention/(ReduceL2|Clip|Expand|Div)_"))),
 }
+FP32_ISLANDS["blocked"] = FP32_ISLANDS["simplified"]

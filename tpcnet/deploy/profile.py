@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from tpcnet.deploy.graph import Graph, GraphInfo
-from tpcnet.deploy.interface import input_shape
+from tpcnet.deploy.interface import input_shape, size_in
 from tpcnet.errors import TPCNetError
 
 Size = tuple[int, int]
@@ -75,7 +75,7 @@ def make_profile(
 
 def profile_serving(graph: Graph, shape: tuple[int, ...]) -> Profile:
     """For an input of `shape`. Few profiles serve all shapes, since each costs a build."""
-    size = (shape[1], shape[2]) if graph.interleaved else (shape[2], shape[3])
+    size = size_in(graph.interleaved, shape)
     usual = make_profile(graph.info)
     if graph.info.size or (shape[0] == 1 and usual.serves(size)):
         return usual

@@ -141,6 +141,7 @@ class _Run:
             ):
                 self._save()
                 last_saved = now
+                last_step = time.monotonic()  # nor is validating or saving
         return progress
 
     def _step(self) -> float:
@@ -154,7 +155,7 @@ class _Run:
         return self.learner.step(dark, lit, progress.step, rate)
 
     def _planned_steps(self, durations: deque[float]) -> int:
-        """With a time budget, as many as fit. The median ignores pauses to validate."""
+        """With a time budget, as many as fit."""
         progress = self.progress
         if self.recipe.minutes is None:
             return progress.total_steps

@@ -11,6 +11,7 @@ from typing import Any
 import filelock
 
 from tpcnet.backends import GraphRunner
+from tpcnet.backends.recent import RecentShapes
 from tpcnet.backends.tensorrt.cuda import Context
 from tpcnet.backends.tensorrt.shape import BoundEngine
 from tpcnet.deploy.engine import build_engine, import_library, logger_of
@@ -25,30 +26,30 @@ from tpcnet.pixels import Image
 
 log = logging.getLogger(__name__)
 
-_KEPT_SHAPES = 4
-
 
 class EngineRunner(GraphRunner):
+    runs_ahead = True
+
     def __init__(self, trt: ModuleType) -> None:
         self._trt, self.gpu = trt, Context()
-        self._bound: dict[tuple[int, ...], BoundEngine] = {}
+        self._bound = RecentShapes[BoundEngine]()
 
     def run(self, *inputs: Image) -> list[Image]:
         return self.submit(*inputs)()
 
     def submit(self, *inputs: Image) -> Callable[[], list[Image]]:
         with self.gpu:
-            return self._bound_to(inputs[0].shape).submit(inputs)
+            return self._bound.use(inputs[0].shape, self._bind).submit(inputs)
 
     def enqueue(self, shape: tuple[int, ...], source: int, target: int, stream: int) -> None:
         """From device memory to device memory, in the order of `stream`."""
         with self.gpu:
-            self._bound_to(shape).enqueue([source], [target], stream)
+            self._bound.use(shape, self._bind).enqueue([source], [target], stream)
 
     def kernel_seconds(self) -> float:
         """Of the last call, without its copies."""
         with self.gpu:
-            return next(reversed(self._bound.values())).kernel_seconds()
+            return self._bound.newest.kernel_seconds()
 
     def device_bytes(self) -> int:
         return sum(bound.resources.device_bytes for bound in self._bound.values())
@@ -63,15 +64,6 @@ class EngineRunner(GraphRunner):
 
     @abstractmethod
     def _engine_for(self, shape: tuple[int, ...]) -> Any: ...
-
-    def _bound_to(self, shape: tuple[int, ...]) -> BoundEngine:
-        bound = self._bound.pop(shape, None)
-        if bound is None:
-            if len(self._bound) >= _KEPT_SHAPES:
-                del self._bound[next(iter(self._bound))]
-            bound = self._bind(shape)
-        self._bound[shape] = bound  # now the most recently used
-        return bound
 
     def _bind(self, shape: tuple[int, ...]) -> BoundEngine:
         try:
@@ -120,6 +112,8 @@ def open_engine_file(path: Path) -> EngineRunner:
 
 class BuiltOnDemand(EngineRunner):
     """Builds each engine once for a machine, however many processes ask for it at once."""
+
+    converts_pixels = True
 
     def __init__(self, graph: Graph, precision: str, source: Path) -> None:
         super().__init__(import_library())

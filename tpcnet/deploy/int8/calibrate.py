@@ -60,7 +60,7 @@ def calibrate(graph: Graph, photos: list[Image], progress: Progress = iter) -> R
 
 
 def _able(graph: Graph) -> list[str]:
-    """Dense convolutions outside the FP32 islands. Depthwise ones gain nothing from INT8."""
+    """Dense convolutions outside the FP32 islands. Depthwise ones hold little of the arithmetic."""
     kernels = {tensor.name: tensor.dims for tensor in graph.proto.graph.initializer}
     return [
         node.name
