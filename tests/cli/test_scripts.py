@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from tpcnet.hardware import usable_cores
+
 
 def test_the_three_scripts_hand_on_to_each_other(root, tmp_path):
     def script(name, *arguments):
@@ -13,6 +15,7 @@ def test_the_three_scripts_hand_on_to_each_other(root, tmp_path):
         return done.stdout + done.stderr
 
     exported = script("export/to_onnx.py")
+    assert "tracing the plain" not in exported or usable_cores() < 2  # that ran beside it
     for expected in ("nodes", "GFLOPs", "plain", "simplified", "dB", "next: tpcnet build"):
         assert expected in exported
     assert "building engines/tpcnet.onnx" in script("export/build_trt.py", "--size", "64x64")
@@ -24,9 +27,10 @@ def test_the_three_scripts_hand_on_to_each_other(root, tmp_path):
     assert (tmp_path / "benchmarks/results/latency.png").read_bytes().startswith(b"\x89PNG")
     rows = json.loads((tmp_path / "benchmarks/results/latency.json").read_text())["rows"]
     rows = [row for row in rows if row["device"] == "cpu"]
-    assert {row["form"] for row in rows} == {"reference", "plain export", "tpcnet"}
+    stock, ours = {"reference", "plain export"}, {"tpcnet", "export for any target"}
+    assert {row["form"] for row in rows} == stock | ours
     assert {row["backend"] for row in rows} >= {"openvino", "onnxruntime", "torch"}
-    best = min(row["median_ms"] for row in rows if row["form"] != "tpcnet" and row["within_gate"])
+    best = min(row["median_ms"] for row in rows if row["form"] in stock and row["within_gate"])
     for row in rows:
         assert row["ratio_to_best_stock"] == pytest.approx(best / row["median_ms"])
         assert row["p95_ms"] >= row["median_ms"]

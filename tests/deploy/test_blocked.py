@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -62,6 +64,15 @@ def test_a_targeted_file_goes_in_tiles(graph, tmp_path):
     )
     assert targeted.capacity.images_at_once(1, 330, 330) == 0
     assert psnr(targeted(photo), usual(photo)) > 70
+
+
+def test_export_writes_the_targeted_graph(cli, graph, monkeypatch, tmp_path):
+    monkeypatch.setattr("tpcnet.deploy.export.traced", lambda *_: graph)
+    monkeypatch.setattr("tpcnet.cli.export.tracing_plain_meanwhile", nullcontext)
+    monkeypatch.setattr("tpcnet.cli.export.traced", lambda *_, plain: graph)
+    assert cli("export", "--target", "onnxruntime", "-o", "a.onnx").status == 0
+    assert (tmp_path / "a.onnx").read_bytes() == blocked(graph).to_bytes()
+    assert "blocked" in cli("info", "a.onnx").out
 
 
 def test_the_target_takes_no_other_precision(cli):

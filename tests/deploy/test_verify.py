@@ -2,10 +2,13 @@ import numpy as np
 import pytest
 from onnx import numpy_helper
 
+from tpcnet import Enhancer
+from tpcnet.deploy.findings import compare
 from tpcnet.deploy.half import to_half
 from tpcnet.deploy.parity import measure
 from tpcnet.deploy.probes import FULL_HD, Case, dark_photo
-from tpcnet.deploy.verify import check_graph
+from tpcnet.deploy.session import Evaluator
+from tpcnet.pixels import to_unit
 from tpcnet.sources import DEFAULT_GRAPH, SAMPLE_PHOTO
 
 
@@ -20,14 +23,16 @@ def test_a_checkpoint_passes_on_the_tuned_path(cli):
     assert (result.status, result.out.splitlines()[-1]) == (0, "passed")
 
 
-def test_naive_fp16_fails_at_1080p_where_ours_passes(cli, graph, reference, tmp_path):
+def test_naive_fp16_fails_at_1080p_where_ours_passes(cli, graph, tmp_path):
     to_half(graph, islands=False).save(tmp_path / "naive.onnx")
     result = cli("verify", "naive.onnx")
     assert result.status == 1
     assert "FAIL sample photo, mirrored (1 of 1080x1920)" in result.out
     assert ".attention (" in result.out.split("first layer that diverges:")[1]
 
-    (ours,) = check_graph(to_half(graph), reference, [Case("1080p", dark_photo(FULL_HD)[None])])
+    # The FP32 graph stands in for the reference, which takes most of a minute at this size.
+    exact, large = Enhancer(precision="fp32", device="cpu"), to_unit(dark_photo(FULL_HD)[None])
+    (ours,) = compare(Evaluator(to_half(graph)).enhance, exact, "fp16", [Case("1080p", large)])
     assert ours.passed
 
 

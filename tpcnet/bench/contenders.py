@@ -19,6 +19,8 @@ Form = Literal[
     "reference", "reference, compiled", "plain export", "export for any target", "tpcnet"
 ]
 
+OURS = ("tpcnet", "export for any target")
+
 
 @dataclass(frozen=True)
 class Contender:
@@ -27,7 +29,7 @@ class Contender:
 
     @property
     def is_stock(self) -> bool:
-        return self.form not in ("tpcnet", "export for any target")
+        return self.form not in OURS
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from tpcnet.backends.torch import is_simplified
+from tpcnet.bench.contenders import OURS
 from tpcnet.bench.latency import Timing, best_stock
 from tpcnet.deploy.flops import Cost
 from tpcnet.files import json_number
@@ -52,7 +53,7 @@ def plot(rows: list[Record], title: str) -> bytes:
     panels = figure.subplots(1, len(sizes), sharey=True, squeeze=False)[0]
     for panel, size in zip(panels, sizes, strict=True):
         shown = [row for row in rows if row["size"] == size]
-        colours = ["#d95f02" if row["form"] == "tpcnet" else "#8c96a3" for row in shown]
+        colours = ["#d95f02" if row["form"] in OURS else "#8c96a3" for row in shown]
         places = [labels.index(_label(row)) for row in shown]
         bars = panel.barh(places, [row["median_ms"] for row in shown], color=colours)
         notes = [

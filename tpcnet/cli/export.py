@@ -1,13 +1,14 @@
 """Export a checkpoint to simplified ONNX, and check it against the reference."""
 
 import argparse
+from contextlib import nullcontext
 from pathlib import Path
 
 from tpcnet.cli.console import print_next, print_table
 from tpcnet.cli.int8 import add_int8_options, calibration_photos, find_ranges, some_of
 from tpcnet.cli.options import EXPORTED_GRAPH, add_checkpoint_options, size
 from tpcnet.deploy import triton
-from tpcnet.deploy.cache import traced
+from tpcnet.deploy.cache import traced, tracing_plain_meanwhile
 from tpcnet.deploy.graph import Graph
 from tpcnet.deploy.int8 import arithmetic
 from tpcnet.deploy.parity import describe_gate
@@ -57,17 +58,18 @@ def run(options: argparse.Namespace) -> None:
 
     int8 = precision == "int8"
     ranges = find_ranges(options, traced(source, options.plain), photos) if int8 else None
-    graph, findings = export(
-        source,
-        options.output,
-        size=options.size,
-        precision=precision,
-        uint8=options.uint8,
-        plain=options.plain,
-        for_onnxruntime=targeted,
-        ranges=ranges,
-        photos=some_of(photos),
-    )
+    with nullcontext() if int8 or options.plain else tracing_plain_meanwhile(source):
+        graph, findings = export(
+            source,
+            options.output,
+            size=options.size,
+            precision=precision,
+            uint8=options.uint8,
+            plain=options.plain,
+            for_onnxruntime=targeted,
+            ranges=ranges,
+            photos=some_of(photos),
+        )
     if int8:
         print(arithmetic.describe(graph))
     else:

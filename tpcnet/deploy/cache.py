@@ -2,17 +2,26 @@
 
 import contextlib
 import logging
+import pickle
+import subprocess
+import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from tpcnet.deploy.graph import Graph, load_graph
 from tpcnet.errors import ModelError, require_export_tools
 from tpcnet.files import cache_dir, sha256
+from tpcnet.hardware import usable_cores
 from tpcnet.sources import DEFAULT_GRAPH, ModelSource
 
 log = logging.getLogger(__name__)
 
 _PACKAGE = Path(__file__).parents[1]
 _SHAPES_THE_GRAPH = ("model/*.py", "deploy/rewrites/*.py", "deploy/trace.py", "config.py")
+_TRACE_PLAIN = (
+    "import pickle, sys; from tpcnet.deploy.cache import traced; "
+    "traced(pickle.loads(bytes.fromhex(sys.argv[1])), plain=True)"
+)
 
 
 def graph_for(source: ModelSource) -> Graph:
@@ -23,9 +32,7 @@ def graph_for(source: ModelSource) -> Graph:
 
 def traced(source: ModelSource, plain: bool = False) -> Graph:
     """The FP32 graph of a checkpoint, checked against it."""
-    code = [file.read_bytes() for glob in _SHAPES_THE_GRAPH for file in sorted(_PACKAGE.glob(glob))]
-    key = sha256(b"".join([*code, f"{source.digest()} {plain}".encode()]))
-    path = cache_dir() / "graphs" / f"{key[:32]}.onnx"
+    path = _cached_at(source, plain)
     with contextlib.suppress(OSError, ModelError):
         return load_graph(path)
 
@@ -43,3 +50,24 @@ def traced(source: ModelSource, plain: bool = False) -> Graph:
     with contextlib.suppress(OSError):  # a read-only cache costs time, nothing more
         graph.save(path)
     return graph
+
+
+@contextlib.contextmanager
+def tracing_plain_meanwhile(source: ModelSource) -> Iterator[None]:
+    """A trace uses one core, so a second fills the cache. If it fails, `traced` will say why."""
+    if usable_cores() < 2 or _cached_at(source, plain=True).exists():
+        yield
+        return
+    command = [sys.executable, "-P", "-c", _TRACE_PLAIN, pickle.dumps(source).hex()]
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as child:
+        try:
+            yield
+        except BaseException:
+            child.kill()
+            raise
+
+
+def _cached_at(source: ModelSource, plain: bool) -> Path:
+    code = [file.read_bytes() for glob in _SHAPES_THE_GRAPH for file in sorted(_PACKAGE.glob(glob))]
+    key = sha256(b"".join([*code, f"{source.digest()} {plain}".encode()]))
+    return cache_dir() / "graphs" / f"{key[:32]}.onnx"
