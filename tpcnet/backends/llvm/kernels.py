@@ -5,7 +5,7 @@ from itertools import pairwise, product
 from tpcnet.backends.llvm import program as p
 from tpcnet.backends.llvm.expressions import evaluate, lerp, ramps
 from tpcnet.backends.llvm.ir import Function, Value, Variable
-from tpcnet.backends.llvm.records import RESULT, SOURCE, VECTORS, Header, Picture, Record
+from tpcnet.backends.llvm.records import RESULT, SOURCE, Header, Picture, Record
 from tpcnet.backends.llvm.row import Row
 from tpcnet.backends.llvm.target import Target
 from tpcnet.config import CHANNEL_NORM_EPSILON
@@ -38,23 +38,26 @@ def kernel(name: str, step: p.Step, target: Target) -> Function:
 
 def _convolve(row: Row, dense: p.Dense) -> None:
     """A tile of outputs by two vectors of pixels stays in registers while the inputs stream by."""
-    code = row.code
-    with code.loop(row.rounded_width, VECTORS * row.lanes) as left:
-        places = [left + index * row.lanes for index in range(VECTORS)]
-        cursor = Variable(row.data[dense])
-        with code.loop(row.pairs, dense.tile // 2) as first_pair:
-            biases = [row.number(cursor.value, index) for index in range(dense.tile)]
-            totals = [[Variable(bias) for bias in biases] for _ in places]
-            cursor.value += 4 * dense.tile
-            lines = iter(row.rows[dense])
-            for term in dense.terms:
-                own_lines = [next(lines) for _ in range(term.kernel.shape[2])]
-                _add_term(row, term, own_lines, places, cursor, totals)
-            for index, (x, sums) in product(
-                range(dense.tile // 2), zip(places, totals, strict=True)
-            ):
-                pair, convolved = first_pair + index, [sums[2 * index + at].value for at in (0, 1)]
-                row.store(evaluate(row, row.step.node, pair, x, convolved), pair, x)
+    paired = row.rounded_width / (2 * row.lanes) * (2 * row.lanes)
+    with row.code.loop(paired, 2 * row.lanes) as left:
+        _convolve_at(row, dense, [left, left + row.lanes])
+    with row.code.when(paired < row.rounded_width):
+        _convolve_at(row, dense, [paired])
+
+
+def _convolve_at(row: Row, dense: p.Dense, places: list[Value]) -> None:
+    cursor = Variable(row.data[dense])
+    with row.code.loop(row.pairs, dense.tile // 2) as first_pair:
+        biases = [row.number(cursor.value, index) for index in range(dense.tile)]
+        totals = [[Variable(bias) for bias in biases] for _ in places]
+        cursor.value += 4 * dense.tile
+        lines = iter(row.rows[dense])
+        for term in dense.terms:
+            own_lines = [next(lines) for _ in range(term.kernel.shape[2])]
+            _add_term(row, term, own_lines, places, cursor, totals)
+        for index, (x, sums) in product(range(dense.tile // 2), zip(places, totals, strict=True)):
+            pair, convolved = first_pair + index, [sums[2 * index + at].value for at in (0, 1)]
+            row.store(evaluate(row, row.step.node, pair, x, convolved), pair, x)
 
 
 def _add_term(

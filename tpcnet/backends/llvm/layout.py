@@ -7,7 +7,6 @@ from tpcnet.backends.llvm.records import (
     MARGIN,
     RESULT,
     SOURCE,
-    VECTORS,
     Buffer,
     Header,
     Picture,
@@ -28,7 +27,7 @@ def fit(name: str, lanes: int) -> Function:
     strips = (height / _LEAST_ROWS_PER_STRIP).clip(1, threads)
 
     def rounded(level: Value) -> Value:
-        return _rounded_up(width >> level, VECTORS * lanes)
+        return _rounded_up(width >> level, lanes)
 
     def pitch(level: Value) -> Value:
         """An odd number of cache lines, so that planes spread over the cache's sets."""

@@ -11,7 +11,6 @@ from enum import IntEnum, auto
 from tpcnet.backends.llvm.ir import Value
 
 MARGIN = 16  # zero lanes on either side of each plane: a convolution's padding
-VECTORS = 2  # along x, in one turn of a loop
 LINE = 64  # bytes
 
 
