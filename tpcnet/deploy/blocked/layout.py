@@ -45,9 +45,8 @@ class _Blocking:
         new, result = self.new, node.output[0]
         new.scope = scope_of(node)
         if node.op_type == "PRelu":  # with its one slope as an attribute, it is far faster
-            node.attribute.append(
-                helper.make_attribute("alpha", new.array(node.input.pop()).item())
-            )
+            slope = new.array(node.input.pop()).item()
+            node.attribute.append(helper.make_attribute("alpha", slope))
             node.op_type = "LeakyRelu"
         if node.op_type != "Conv" and not (block and self._twins.keys() & set(node.input)):
             new.nodes.append(node)
@@ -76,12 +75,11 @@ class _Blocking:
         source, *names = convolution.input
         kernel, *bias = map(self.new.array, names)
         widened, inputs = source in self._twins, kernel.shape[1]
-        if groups := [
-            each for each in convolution.attribute if each.name == "group" and each.i > 1
-        ]:
-            if outputs > groups[0].i and not widened:
-                self._twins[source] = self._copy(source, groups[0].i, outputs)
-            widened, groups[0].i = source in self._twins and outputs >= BLOCK, outputs
+        group = next((each for each in convolution.attribute if each.name == "group"), None)
+        if group and group.i > 1:  # depthwise, so its input must be as wide as its output
+            if outputs > group.i and not widened:
+                self._twins[source] = self._copy(source, group.i, outputs)
+            widened, group.i = source in self._twins and outputs >= BLOCK, outputs
         elif widened:
             inputs = max(inputs, BLOCK)
         convolution.input[0] = self._twins[source] if widened else source
