@@ -35,9 +35,9 @@ def negatives(tmp_path_factory):
     return pairs
 
 
-@given(seed=st.integers(0, 1000), vary_scale=st.booleans(), draws=st.sampled_from([1, 4]))
-def test_crops_of_a_pair_stay_aligned(negatives, seed, vary_scale, draws):
-    dark, lit = PairStore([negatives], CPU, None).crops(Chance(8, CPU, seed), 16, vary_scale, draws)
+@given(seed=st.integers(0, 1000), vary_scale=st.booleans())
+def test_crops_of_a_pair_stay_aligned(negatives, seed, vary_scale):
+    dark, lit = PairStore([negatives], CPU, None).crops(Chance(8, CPU, seed), 16, vary_scale)
     assert dark.shape == (8, 3, 16, 16)
     assert dark.std() > 0.05
     torch.testing.assert_close(dark + lit, torch.ones_like(dark))
@@ -51,30 +51,6 @@ def test_a_plain_crop_is_a_turned_window_at_full_depth(negatives):
     )
     turns = [np.rot90(side, count) for side in (crop, crop.T) for count in range(4)]
     assert sum((windows == turn).all((2, 3)).sum() for turn in turns) == 1
-
-
-def test_of_several_draws_the_crop_most_like_its_photo_is_kept(tmp_path):
-    ramp = np.broadcast_to(np.arange(256, dtype=np.uint8)[:, None], (64, 256, 3))
-    write_photo(Photo(ramp.copy()), path := tmp_path / "ramp.png")
-    store = PairStore([[Pair(path, path)]], CPU, None)
-    one, several = (
-        (store.crops(Chance(200, CPU, 0), 16, False, draws)[0].mean((1, 2, 3)) - 0.5).abs().mean()
-        for draws in (1, 6)
-    )
-    assert one > 0.2
-    assert several < 0.08
-
-
-def test_under_a_bright_sky_the_ground_is_still_lifted():
-    lit = torch.full((300, 3, 32, 32), 0.4)
-
-    def backlit(share):
-        dark, target = (each.mean(1) for each in vary(lit, lit, Chance(300, CPU, 0), 1.0, share))
-        bright = (dark > 0.45).float().mean((1, 2))
-        lifted = (target > 2 * dark).float().mean((1, 2))
-        return int(((bright > 0.2) & (lifted > 0.2)).sum())
-
-    assert backlit(0.0) < 5 < 30 < backlit(1.0)
 
 
 def test_data_that_does_not_fit_is_refused_with_the_remedy(negatives, monkeypatch):

@@ -147,9 +147,9 @@ class _Run:
     def _step(self) -> float:
         recipe, progress, cluster = self.recipe, self.progress, self.cluster
         chance = Chance(recipe.batch, cluster.device, recipe.seed, progress.step, cluster.rank)
-        dark, lit = self.store.crops(chance, recipe.crop, recipe.vary_scale, recipe.crop_draws)
+        dark, lit = self.store.crops(chance, recipe.crop, recipe.vary_scale)
         if recipe.vary_scenes:
-            dark, lit = vary(dark, lit, chance, recipe.made_share, recipe.bright_sky_share)
+            dark, lit = vary(dark, lit, chance, recipe.made_share)
         rate = recipe.rate_at(progress.step, progress.total_steps, self.steps_per_epoch)
         progress.step += 1
         return self.learner.step(dark, lit, progress.step, rate)

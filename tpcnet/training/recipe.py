@@ -1,7 +1,7 @@
 """What a training run does, as data."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
 
@@ -49,10 +49,6 @@ class Recipe:
     vary_scenes: bool = True
     made_share: float = 0.4  # of samples that are made from the well-lit photo alone
 
-    bright_sky_share: float = 0.0  # of the darkened samples, as at dusk or against the light
-    # Each crop is the one, of this many, whose brightness is nearest to its whole photo's.
-    crop_draws: int = 1
-
     # At 1, attention is nearly uniform over a head's channels, and training does not raise it.
     first_temperature: float | None = None
 
@@ -66,21 +62,17 @@ class Recipe:
         return self.learning_rate + fallen * (self.final_learning_rate - self.learning_rate)
 
 
-_POLISH = Recipe(
-    learning_rate=1.5e-3,
-    decay_share=0.7,
-    l1=0.3,
-    rms=1.0,
-    ssim=0.2,
-    tint=1.5,
-    made_share=0.25,
-    first_temperature=3.0,
-)
 PRESETS = {
     "general": Recipe(),
-    "polish": _POLISH,
-    "finish": replace(
-        _POLISH, learning_rate=1e-3, decay_share=0.85, bright_sky_share=0.35, crop_draws=6
+    "polish": Recipe(
+        learning_rate=1.5e-3,
+        decay_share=0.7,
+        l1=0.3,
+        rms=1.0,
+        ssim=0.2,
+        tint=1.5,
+        made_share=0.25,
+        first_temperature=3.0,
     ),
     "finetune": Recipe(epochs=100, learning_rate=4e-4, warmup_steps=30, vary_scenes=False),
     "paper": Recipe(

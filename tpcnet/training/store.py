@@ -16,7 +16,6 @@ from tpcnet.media.photo import photo_size, read_photo
 from tpcnet.training.chance import Chance
 
 _MEMORY_SHARE = 0.6  # the rest is for the network's activations
-_PROBES = 28  # along each axis, to estimate a mean
 
 
 def load_rgb(path: Path, max_side: int | None) -> NDArray[Any]:
@@ -57,9 +56,7 @@ class PairStore:
     def __len__(self) -> int:
         return len(self._table)
 
-    def crops(
-        self, chance: Chance, side: int, vary_scale: bool, draws: int = 1
-    ) -> tuple[Tensor, Tensor]:
+    def crops(self, chance: Chance, side: int, vary_scale: bool) -> tuple[Tensor, Tensor]:
         """Dark and well-lit crops of the same places, flipped and turned at random."""
         chosen = torch.multinomial(self._weights, chance.batch, True, generator=chance.generator)
         dark_start, lit_start, height, width = self._table[chosen].T[..., None, None, None]
@@ -75,34 +72,13 @@ class PairStore:
             # the whole photo, at a scale where one crop would see a corner.
             mosaic = chance.happens(0.6) & (stride < whole / 2)
 
-        places = [
-            [_positions(chance, side, extent, stride, mosaic) for extent in (height, width)]
-            for _ in range(draws)
-        ]
-        rows, columns = self._most_typical(places, dark_start, height, width)
-        rows = rows.transpose(2, 3)
+        rows = _positions(chance, side, height, stride, mosaic).transpose(2, 3)
+        columns = _positions(chance, side, width, stride, mosaic)
         taps = torch.cat([-spread, spread], 1) if vary_scale else spread
         rows, columns = _nearest(rows + taps, height), _nearest(columns + taps, width)
         offsets = ((rows * width)[:, :, None] + columns[:, None]).flatten(1, 2)
         offsets = torch.where(chance.happens(0.5), offsets.transpose(2, 3), offsets)
         return self._gather(dark_start + offsets), self._gather(lit_start + offsets)
-
-    def _most_typical(
-        self, places: list[list[Tensor]], start: Tensor, height: Tensor, width: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """The network sets exposure by the whole photo, so a crop unlike it teaches noise."""
-
-        def brightness(rows: Tensor, columns: Tensor) -> Tensor:
-            offsets = _nearest(rows, height).transpose(2, 3) * width + _nearest(columns, width)
-            return self._gather(start + offsets).mean((1, 2, 3))
-
-        rows, columns = (torch.cat(axis, 1) for axis in zip(*places, strict=True))
-        evenly = (torch.arange(_PROBES, device=start.device) + 0.5) / _PROBES
-        whole = brightness(evenly * height, evenly * width)
-        step = max(1, rows.shape[3] // _PROBES)
-        drawn = torch.stack([brightness(*(axis[..., ::step] for axis in each)) for each in places])
-        best = (drawn - whole).abs().argmin(0)[:, None, None, None]
-        return rows.take_along_dim(best, 1), columns.take_along_dim(best, 1)
 
     def _gather(self, offsets: Tensor) -> Tensor:
         values = self.pixels[offsets]

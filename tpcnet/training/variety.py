@@ -11,9 +11,7 @@ from tpcnet.training.sensor import add_noise, compress
 WELL_LIT, DARKENED = 0.25, 0.45
 
 
-def vary(
-    dark: Tensor, lit: Tensor, chance: Chance, made_share: float, bright_sky_share: float = 0.0
-) -> tuple[Tensor, Tensor]:
+def vary(dark: Tensor, lit: Tensor, chance: Chance, made_share: float) -> tuple[Tensor, Tensor]:
     kind = chance.uniform() / made_share
     well_lit, made = kind < WELL_LIT, kind < 1
     night = made & (kind >= WELL_LIT + DARKENED)
@@ -34,10 +32,6 @@ def vary(
     pools_of_light = night * _patches(chance, side, 6, chance.uniform(0.6, 1.6))
     darkened = torch.lerp(darkened, lit, pools_of_light * chance.uniform(0.5, 1))
     dark = torch.where(well_lit, lit, torch.where(made, darkened, dark))
-
-    if bright_sky_share:
-        under_sky = made & ~well_lit & ~night & chance.happens(bright_sky_share)
-        dark, lit = _with_bright_sky(dark, lit, under_sky, chance)
 
     glow = (night | chance.happens(0.05)) * _lamps(chance, side)
     dark, lit = dark + glow * (1 - dark), lit + glow * (1 - lit)
@@ -63,19 +57,6 @@ def _restyle(lit: Tensor, chance: Chance) -> Tensor:
         _patches(chance, lit.shape[2], 4, chance.uniform(-0.7, 0.7)),
     )
     return (coloured * paint).clamp(0, 1)
-
-
-def _with_bright_sky(
-    dark: Tensor, lit: Tensor, chosen: Tensor, chance: Chance
-) -> tuple[Tensor, Tensor]:
-    """A sky that is well exposed already says nothing of the ground, which still needs lifting."""
-    side = lit.shape[2]
-    tint = chance.uniform(-0.15, 0.3) * torch.arange(2, -1, -1, device=chance.device)[:, None, None]
-    clouds = F.interpolate(chance.normal(1, 5, 5), (side, side), mode="bicubic")
-    sky = chance.uniform(0.4, 1.0) * torch.exp(chance.uniform(0, 0.15) * clouds - tint)
-    sky = sky.clamp(max=1)
-    covered = chosen * _patches(chance, side, 3, chance.uniform(-0.1, 0.8))
-    return torch.lerp(dark, sky, covered), torch.lerp(lit, sky**0.8, covered)
 
 
 def _patches(chance: Chance, side: int, cells: int, threshold: Tensor) -> Tensor:
