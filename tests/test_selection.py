@@ -8,6 +8,7 @@ from tpcnet.deploy import parity
 from tpcnet.deploy.half import to_half
 from tpcnet.deploy.probes import dark_photo
 from tpcnet.hardware import gpu_problem
+from tpcnet.trial import Trial
 
 needs_no_gpu = pytest.mark.skipif(gpu_problem() is None, reason="this machine has a GPU")
 
@@ -76,9 +77,21 @@ def test_a_cache_that_cannot_be_written_does_no_harm(monkeypatch, tmp_path):
 
 
 def test_auto_passes_over_a_backend_that_fails_and_says_so(monkeypatch, fresh_cache, caplog):
+    monkeypatch.setattr("tpcnet.trial.cpu_name", lambda: "Intel")  # where OpenVINO is tried
+
     def broken(*_):
         raise RuntimeError("out of order")
 
     monkeypatch.setattr("tpcnet.backends.openvino.load", broken)
     assert Enhancer(precision="fp32", device="cpu").choice.backend != "openvino"
     assert "passing over openvino fp32 on cpu, which failed: out of order" in caplog.text
+
+
+@pytest.mark.parametrize(("cpu", "tries"), [("AMD EPYC", 2), ("Intel(R) Xeon(R)", 4)])
+def test_past_our_own_kernels_only_intels_cpus_are_worth_more_tries(cpu, tries, monkeypatch):
+    monkeypatch.setattr("tpcnet.trial.cpu_name", lambda: cpu)
+    backends = {"llvm": ("bf16", "fp32"), "openvino": ("bf16", "fp32"), "onnxruntime": ("fp32",)}
+    options = [Choice(name, "cpu", each) for name in backends for each in backends[name]]
+    loaded = []
+    Trial(None, lambda choice: loaded.append(choice) or (lambda batch: batch)).winner(options)
+    assert loaded == [options[-1], *options][:tries]

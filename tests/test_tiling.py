@@ -62,8 +62,8 @@ def test_with_the_true_statistics_tiles_show_no_seam(monkeypatch):
 def test_other_exports_tile_too(precision, uint8, graph, tmp_path):
     finish(graph, None, precision, uint8).save(tmp_path / "a.onnx")
     photo = dark_photo((30, 3500))
-    tiled = Enhancer(tmp_path / "a.onnx", "onnxruntime", max_memory=0.27)(photo)
-    in_fp32 = Enhancer(backend="onnxruntime", max_memory=0.27)(photo)
+    tiled = Enhancer(tmp_path / "a.onnx", "onnxruntime", max_memory=0.28)(photo)
+    in_fp32 = Enhancer(backend="onnxruntime", max_memory=0.28)(photo)
     assert psnr(tiled, in_fp32) > (40 if precision == "int8" else 50)
 
 

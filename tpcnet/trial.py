@@ -10,6 +10,7 @@ from tpcnet.deploy.graph import GraphInfo
 from tpcnet.deploy.parity import Parity, describe_gate, measure
 from tpcnet.deploy.probes import dark_photo, extreme_frames
 from tpcnet.errors import GpuError, ImageError, ModelError, UnavailableError
+from tpcnet.hardware import cpu_name
 from tpcnet.pixels import Image, Runner, run_on_images, to_unit
 
 log = logging.getLogger(__name__)
@@ -36,14 +37,9 @@ class Trial:
         in_fp32 = [option for option in options if option.precision == "fp32"]
         exact = min(in_fp32, key=lambda option: _TRUSTED.index(option.backend), default=None)
         expected, exact_seconds = self._run(exact, self._photos) if exact else ([], math.inf)
-        winner, best, timed = None, math.inf, set()
+        winner, best, timed = None, math.inf, set[tuple[str, str]]()
         for option in options:
-            # Only our own kernels can be faster in FP32 than in 16 bits, on some of Intel's CPUs.
-            if (
-                option != exact
-                and option.backend != "llvm"
-                and (option.backend, option.device) in timed
-            ):
+            if option != exact and _cannot_win(option, timed):
                 continue
             seconds = exact_seconds if option == exact else self._seconds(option, expected)
             timed |= {(option.backend, option.device)} if seconds < math.inf else set()
@@ -75,6 +71,17 @@ class Trial:
             results.append(run_on_images(runner, frame, self._takes_bytes))
             seconds.append(time.perf_counter() - started)
         return results, min(seconds)
+
+
+def _cannot_win(option: Choice, timed: set[tuple[str, str]]) -> bool:
+    """Given the backends and devices that have passed. Each try costs a first run a second."""
+    if option.device == "cpu" and ("llvm", "cpu") in timed:
+        # Some of Intel's CPUs are slow at our BF16, and have matrix units that OpenVINO uses.
+        if "Intel" not in cpu_name():
+            return True
+        if option.backend == "llvm":
+            return False
+    return (option.backend, option.device) in timed
 
 
 def _first_miss(results: list[Image], expected: list[Image], precision: str) -> Parity | None:

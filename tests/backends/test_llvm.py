@@ -87,7 +87,7 @@ def test_tiles_and_steady_frames_are_those_of_the_graph():
     photo, frames = dark_photo((350, 500)), [dark_photo((40, 56), gain) for gain in (1, 1.02, 1.05)]
     ours, stock = (
         Enhancer(None, backend, "fp32", max_memory=gb)
-        for backend, gb in (("llvm", 0.0728), ("onnxruntime", 0.2704))
+        for backend, gb in (("llvm", 0.0728), ("onnxruntime", 0.2808))
     )
     assert ours.capacity.tile_pixels() == stock.capacity.tile_pixels() < 350 * 500
     assert psnr(ours(photo), stock(photo)) > 70

@@ -60,7 +60,7 @@ def test_a_targeted_file_goes_in_tiles(graph, tmp_path):
     blocked(graph).save(tmp_path / "a.onnx")
     photo = dark_photo((330, 330))
     targeted, usual = (
-        Enhancer(model, "onnxruntime", max_memory=0.27) for model in (tmp_path / "a.onnx", None)
+        Enhancer(model, "onnxruntime", max_memory=0.28) for model in (tmp_path / "a.onnx", None)
     )
     assert targeted.capacity.images_at_once(1, 330, 330) == 0
     assert psnr(targeted(photo), usual(photo)) > 70

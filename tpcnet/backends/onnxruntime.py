@@ -12,7 +12,7 @@ from tpcnet.pixels import Image, Runner
 from tpcnet.sources import ModelSource
 
 DISTRIBUTIONS = ("onnxruntime", "onnxruntime-gpu")
-BYTES_PER_PIXEL = {"fp16": 2600, "fp32": 2600, "int8": 2600}
+BYTES_PER_PIXEL = {"fp16": 2600, "fp32": 2700, "int8": 2600}
 
 
 def precisions(device: str) -> tuple[str, ...]:
