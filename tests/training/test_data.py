@@ -13,6 +13,7 @@ from tpcnet.media.pairs import Pair, find_pairs
 from tpcnet.media.photo import Photo, read_photo, write_photo
 from tpcnet.pixels import psnr, to_network
 from tpcnet.training.chance import Chance
+from tpcnet.training.recipe import Recipe
 from tpcnet.training.scenes import hold_out
 from tpcnet.training.sensor import compress
 from tpcnet.training.store import PairStore
@@ -35,16 +36,66 @@ def negatives(tmp_path_factory):
     return pairs
 
 
-@given(seed=st.integers(0, 1000), vary_scale=st.booleans())
-def test_crops_of_a_pair_stay_aligned(negatives, seed, vary_scale):
-    dark, lit = PairStore([negatives], CPU, None).crops(Chance(8, CPU, seed), 16, vary_scale)
+def crops(sets, batch, seed=0, lit_only=False, **settings):
+    store = PairStore(sets, CPU, Recipe(crop=16, **settings))
+    return store.crops(Chance(batch, CPU, seed), torch.full((batch, 1, 1, 1), lit_only))
+
+
+def written(folder, name, dark, lit):
+    pair = Pair(folder / f"{name}-dark.png", folder / f"{name}-lit.png")
+    for path, pixels in ((pair.dark, dark), (pair.lit, lit)):
+        write_photo(Photo(np.broadcast_to(pixels, (64, 64, 3)).astype(np.uint8)), path)
+    return pair
+
+
+@given(st.integers(0, 1000), st.booleans(), st.booleans(), st.integers(1, 4))
+def test_crops_of_a_pair_stay_aligned(negatives, seed, vary_scale, upright, draws):
+    dark, lit = crops(
+        [negatives], 8, seed, vary_scale=vary_scale, upright=upright, crop_draws=draws
+    )
     assert dark.shape == (8, 3, 16, 16)
     assert dark.std() > 0.05
     torch.testing.assert_close(dark + lit, torch.ones_like(dark))
 
 
+@pytest.mark.parametrize("upright", [True, False])
+def test_upright_crops_and_mosaics_keep_the_top_on_top(upright, tmp_path):
+    downwards = 3 * np.arange(64)[:, None, None]
+    dark, _ = crops([[written(tmp_path, "ramp", downwards, downwards)]], 100, upright=upright)
+    assert bool((dark.diff(dim=2) >= -1e-6).all() and not dark.diff(dim=3).any()) == upright
+
+
+def test_more_draws_give_crops_more_like_the_whole_photo(tmp_path):
+    across = 3 * np.arange(64)[:, None]
+    sets = [[written(tmp_path, "ramp", across, across)]]
+    one, six = (crops(sets, 200, vary_scale=False, crop_draws=draws)[0] for draws in (1, 6))
+    assert six.mean((1, 2, 3)).std() < 0.4 * one.mean((1, 2, 3)).std()
+
+
+def test_real_pairs_are_drawn_by_data_set_and_made_ones_by_photo(tmp_path):
+    sets = [[written(tmp_path, "a", 0, 255)], [written(tmp_path, name, 0, 0) for name in "bcd"]]
+    assert crops(sets, 1000)[1].mean() == pytest.approx(1 / 2, abs=0.05)
+    assert crops(sets, 1000, lit_only=True)[1].mean() == pytest.approx(1 / 4, abs=0.05)
+
+
+def test_a_whimsical_data_set_is_evened_and_a_steady_one_is_not(tmp_path):
+    whimsical = [written(tmp_path, level, 10, level) for level in (70, 90, 110, 140)]
+    steady = [written(tmp_path, level, 20, level) for level in (195, 200, 205)]
+    dark, lit = crops([whimsical, steady], 200, exposure_spread=0.08)
+    levels = (255 * lit[:, 0, 0, 0]).round().unique()
+    assert levels[4:].tolist() == [195, 200, 205]
+    assert levels[:4].log().std(correction=0) == pytest.approx(0.08, abs=0.005)
+    assert (255 * dark).round().unique().tolist() == [10, 20]
+
+
+@pytest.mark.parametrize("level", [0, 255])
+def test_evening_survives_a_lone_pair_that_is_black_or_white(level, tmp_path):
+    _, lit = crops([[written(tmp_path, "flat", level, level)]], 2, exposure_spread=0.08)
+    assert (lit == level / 255).all()
+
+
 def test_a_plain_crop_is_a_turned_window_at_full_depth(negatives):
-    (crop,), _ = PairStore([negatives[1:2]], CPU, None).crops(Chance(1, CPU, 0), 16, False)
+    (crop,), _ = crops([negatives[1:2]], 1, vary_scale=False)
     crop = (crop[0] * 65535).round().numpy()
     windows = np.lib.stride_tricks.sliding_window_view(
         read_photo(negatives[1].dark).rgb[..., 0], (16, 16)
@@ -56,13 +107,14 @@ def test_a_plain_crop_is_a_turned_window_at_full_depth(negatives):
 def test_data_that_does_not_fit_is_refused_with_the_remedy(negatives, monkeypatch):
     monkeypatch.setattr("tpcnet.training.store.free_memory", lambda: 30_000)
     with pytest.raises(TPCNetError, match="--max-side"):
-        PairStore([negatives], CPU, None)
-    assert len(PairStore([negatives], CPU, max_side=20)) == 3
+        PairStore([negatives], CPU, Recipe())
+    assert len(PairStore([negatives], CPU, Recipe(max_side=20))) == 3
 
 
 def test_variety_keeps_real_pairs_and_adds_well_lit_ones_and_lamps():
     lit = torch.from_numpy(to_network(dark_photo((32, 32), 6)[None])).expand(400, -1, -1, -1)
-    dark, target = vary(lit / 10, lit, Chance(400, CPU, 0), 0.4)
+    chance = Chance(400, CPU, 0)
+    dark, target = vary(lit / 10, lit, chance, chance.happens(0.4))
     assert 0 <= min(dark.min(), target.min()) <= max(dark.max(), target.max()) <= 1
 
     def share(condition):

@@ -92,7 +92,8 @@ def test_a_state_from_release_0_1_resumes(cli, small_run):
     assert cli(*small_run, "--steps", 2, "-o", "run").status == 0
     with safetensors.safe_open(path := "run/state.safetensors", "pt") as file:
         description = json.loads(file.metadata()["tpcnet_training"])
-    for newer in "rms", "made_share", "first_temperature":
+    since = "rms", "made_share", "first_temperature", "upright", "crop_draws", "exposure_spread"
+    for newer in since:
         del description["recipe"][newer]
     tensors = {name: value.clone() for name, value in safetensors.torch.load_file(path).items()}
     safetensors.torch.save_file(tensors, path, {"tpcnet_training": json.dumps(description)})

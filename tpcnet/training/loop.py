@@ -77,7 +77,7 @@ class _Run:
             for index, (root, (_, held)) in enumerate(zip(job.data, cuts, strict=True))
             if held
         }
-        self.store = PairStore([kept for kept, _ in cuts], cluster.device, self.recipe.max_side)
+        self.store = PairStore([kept for kept, _ in cuts], cluster.device, self.recipe)
         self.steps_per_epoch = math.ceil(len(self.store) / (self.recipe.batch * cluster.size))
 
         fast_bf16 = cluster.device.type == "cuda" or cpu_has_bf16()
@@ -147,9 +147,10 @@ class _Run:
     def _step(self) -> float:
         recipe, progress, cluster = self.recipe, self.progress, self.cluster
         chance = Chance(recipe.batch, cluster.device, recipe.seed, progress.step, cluster.rank)
-        dark, lit = self.store.crops(chance, recipe.crop, recipe.vary_scale)
+        made = chance.happens(recipe.made_share if recipe.vary_scenes else 0)
+        dark, lit = self.store.crops(chance, lit_only=made)
         if recipe.vary_scenes:
-            dark, lit = vary(dark, lit, chance, recipe.made_share)
+            dark, lit = vary(dark, lit, chance, made)
         rate = recipe.rate_at(progress.step, progress.total_steps, self.steps_per_epoch)
         progress.step += 1
         return self.learner.step(dark, lit, progress.step, rate)

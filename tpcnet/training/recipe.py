@@ -1,7 +1,7 @@
 """What a training run does, as data."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 
@@ -48,6 +48,9 @@ class Recipe:
     vary_scale: bool = True
     vary_scenes: bool = True
     made_share: float = 0.4  # of samples that are made from the well-lit photo alone
+    upright: bool = False  # only mirror, so that the network may learn that light comes from above
+    crop_draws: int = 1  # each crop is the one, of this many, that is most like its whole photo
+    exposure_spread: float | None = None  # see `evening_gains`
 
     # At 1, attention is nearly uniform over a head's channels, and training does not raise it.
     first_temperature: float | None = None
@@ -62,17 +65,26 @@ class Recipe:
         return self.learning_rate + fallen * (self.final_learning_rate - self.learning_rate)
 
 
+_POLISH = Recipe(
+    learning_rate=1.5e-3,
+    decay_share=0.7,
+    l1=0.3,
+    rms=1.0,
+    ssim=0.2,
+    tint=1.5,
+    made_share=0.25,
+    first_temperature=3.0,
+)
 PRESETS = {
     "general": Recipe(),
-    "polish": Recipe(
-        learning_rate=1.5e-3,
-        decay_share=0.7,
-        l1=0.3,
-        rms=1.0,
-        ssim=0.2,
-        tint=1.5,
-        made_share=0.25,
-        first_temperature=3.0,
+    "polish": _POLISH,
+    "finish": replace(
+        _POLISH,
+        learning_rate=1e-3,
+        decay_share=0.85,
+        upright=True,
+        crop_draws=6,
+        exposure_spread=0.08,
     ),
     "finetune": Recipe(epochs=100, learning_rate=4e-4, warmup_steps=30, vary_scenes=False),
     "paper": Recipe(

@@ -1,5 +1,6 @@
 """All training photos in one tensor on the device, and whole batches of crops cut from it."""
 
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,11 @@ from tpcnet.hardware import free_memory
 from tpcnet.media.pairs import Pair
 from tpcnet.media.photo import photo_size, read_photo
 from tpcnet.training.chance import Chance
+from tpcnet.training.exposure import evening_gains, expose
+from tpcnet.training.recipe import Recipe
 
 _MEMORY_SHARE = 0.6  # the rest is for the network's activations
+_PROBES = 28  # along each axis, to estimate a photo's statistics
 
 
 def load_rgb(path: Path, max_side: int | None) -> NDArray[Any]:
@@ -31,7 +35,8 @@ def load_rgb(path: Path, max_side: int | None) -> NDArray[Any]:
 class PairStore:
     """Each data set is drawn from equally often, however many pairs it has."""
 
-    def __init__(self, sets: list[list[Pair]], device: torch.device, max_side: int | None) -> None:
+    def __init__(self, sets: list[list[Pair]], device: torch.device, recipe: Recipe) -> None:
+        self._recipe, max_side = recipe, recipe.max_side
         pairs = [pair for data_set in sets for pair in data_set]
         paths = list(dict.fromkeys(path for pair in pairs for path in (pair.dark, pair.lit)))
         sizes = {path: _capped_size(photo_size(path), max_side) for path in paths}
@@ -52,17 +57,33 @@ class PairStore:
         self._table = torch.tensor(rows, device=device)
         weights = [1 / len(data_set) for data_set in sets for _ in data_set]
         self._weights = torch.tensor(weights, device=device)
+        uses = Counter(pair.lit for pair in pairs)
+        self._lit_weights = torch.tensor([1 / uses[pair.lit] for pair in pairs], device=device)
+        self._gains = None
+        if recipe.exposure_spread is not None:
+            by_set = self._table.split([len(data_set) for data_set in sets])
+            self._gains = torch.cat(
+                [evening_gains(*self._overview(rows), recipe.exposure_spread) for rows in by_set]
+            )
 
     def __len__(self) -> int:
         return len(self._table)
 
-    def crops(self, chance: Chance, side: int, vary_scale: bool) -> tuple[Tensor, Tensor]:
-        """Dark and well-lit crops of the same places, flipped and turned at random."""
-        chosen = torch.multinomial(self._weights, chance.batch, True, generator=chance.generator)
+    def crops(self, chance: Chance, lit_only: Tensor) -> tuple[Tensor, Tensor]:
+        """Dark and well-lit crops of the same places, flipped and turned at random.
+
+        Samples marked `lit_only` draw on all well-lit photos alike, whatever their data set.
+        """
+        recipe, side = self._recipe, self._recipe.crop
+        by_photo, by_set = (
+            torch.multinomial(weights, chance.batch, True, generator=chance.generator)
+            for weights in (self._lit_weights, self._weights)
+        )
+        chosen = torch.where(lit_only.flatten(), by_photo, by_set)
         dark_start, lit_start, height, width = self._table[chosen].T[..., None, None, None]
         stride, spread = torch.ones_like(chance.uniform()), torch.zeros_like(chance.uniform())
         mosaic = torch.zeros_like(stride, dtype=torch.bool)
-        if vary_scale:
+        if recipe.vary_scale:
             whole = (torch.minimum(height, width) / side).clamp(min=1)
             zoomed = whole ** chance.uniform(-0.2, 1.3).clamp(max=1)
             stride = torch.where(chance.happens(0.7), zoomed, stride)
@@ -72,12 +93,44 @@ class PairStore:
             # the whole photo, at a scale where one crop would see a corner.
             mosaic = chance.happens(0.6) & (stride < whole / 2)
 
-        rows = _positions(chance, side, height, stride, mosaic).transpose(2, 3)
-        columns = _positions(chance, side, width, stride, mosaic)
-        taps = torch.cat([-spread, spread], 1) if vary_scale else spread
+        places = [
+            [_positions(chance, side, extent, stride, mosaic) for extent in (height, width)]
+            for _ in range(recipe.crop_draws)
+        ]
+        rows, columns = self._most_typical(places, self._table[chosen])
+        turns = 0.0 if recipe.upright else 0.5
+        rows = torch.where(chance.happens(turns), rows.flip(3), rows).transpose(2, 3)
+        columns = torch.where(chance.happens(0.5), columns.flip(3), columns)
+        taps = torch.cat([-spread, spread], 1) if recipe.vary_scale else spread
         rows, columns = _nearest(rows + taps, height), _nearest(columns + taps, width)
         offsets = ((rows * width)[:, :, None] + columns[:, None]).flatten(1, 2)
-        offsets = torch.where(chance.happens(0.5), offsets.transpose(2, 3), offsets)
+        offsets = torch.where(chance.happens(turns), offsets.transpose(2, 3), offsets)
+        dark, lit = self._gather(dark_start + offsets), self._gather(lit_start + offsets)
+        return dark, lit if self._gains is None else expose(lit, self._gains[chosen])
+
+    def _most_typical(self, places: list[list[Tensor]], pairs: Tensor) -> tuple[Tensor, Tensor]:
+        """The network sets exposure by the whole photo, so a crop unlike it teaches noise."""
+        if len(places) == 1:
+            return places[0][0], places[0][1]
+
+        def look(dark: Tensor) -> Tensor:
+            return torch.cat(torch.std_mean(dark, (2, 3)), 1)
+
+        step = max(1, self._recipe.crop // _PROBES)
+        drawn = [self._sample(pairs, *(axis[..., ::step] for axis in each))[0] for each in places]
+        unlike = torch.stack([look(dark) for dark in drawn]) - look(self._overview(pairs)[0])
+        best = unlike.square().sum(2).argmin(0)[:, None, None, None]
+        rows, columns = (torch.cat(axis, 1) for axis in zip(*places, strict=True))
+        return rows.take_along_dim(best, 1), columns.take_along_dim(best, 1)
+
+    def _overview(self, pairs: Tensor) -> tuple[Tensor, Tensor]:
+        height, width = pairs.T[2:, :, None, None, None]
+        evenly = (torch.arange(_PROBES, device=pairs.device) + 0.5) / _PROBES
+        return self._sample(pairs, evenly * height, evenly * width)
+
+    def _sample(self, pairs: Tensor, rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+        dark_start, lit_start, height, width = pairs.T[..., None, None, None]
+        offsets = _nearest(rows, height).transpose(2, 3) * width + _nearest(columns, width)
         return self._gather(dark_start + offsets), self._gather(lit_start + offsets)
 
     def _gather(self, offsets: Tensor) -> Tensor:
@@ -87,13 +140,13 @@ class PairStore:
 
 
 def _positions(chance: Chance, side: int, extent: Tensor, stride: Tensor, mosaic: Tensor) -> Tensor:
-    """Where to sample along one axis. A mosaic jumps, partway, to another place."""
+    """Where to sample along one axis. A mosaic jumps, partway, to a place further on."""
     steps = torch.arange(side, device=chance.device)
     room = (extent - (side - 1) * stride).clamp(min=0)
-    first, second = (chance.uniform() * room).floor(), (chance.uniform() * room).floor()
+    starts = (chance.uniform(channels=2) * room).floor()
+    first, second = torch.where(mosaic, starts.sort(1).values, starts).chunk(2, 1)
     jumped = mosaic & (steps > chance.uniform(0.3, 0.7) * side)
-    positions = torch.where(jumped, second, first) + steps * stride
-    return torch.where(chance.happens(0.5), positions.flip(3), positions)
+    return torch.where(jumped, second, first) + steps * stride
 
 
 def _nearest(positions: Tensor, extent: Tensor) -> Tensor:

@@ -1,0 +1,69 @@
+"""Scenes whose light is uneven: streets at night or dusk, rooms with a window or a lamp."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from tpcnet.training.chance import Chance
+from tpcnet.training.exposure import expose
+
+_WELL_LIT_KEY = 0.35  # the log-average brightness from which a scene is left alone
+_LARGEST_GAIN = 6.0  # more would turn a night sky grey
+_BLACK = 0.03
+
+
+def light_unevenly(lit: Tensor, chance: Chance) -> Tensor:
+    """As a camera records such a scene: exposed for the highlights, with the rest in shadow."""
+    side = lit.shape[2]
+    pools = patches(chance, side, 5, chance.uniform(0, 1.4))
+    light = (
+        chance.uniform(0.2, 0.7) * smooth_noise(chance, side, 4) + chance.uniform(0, 1.2) * pools
+    )
+    warmth = chance.happens(0.5) * chance.uniform(-0.3, 0.6)
+    scene = lit ** chance.uniform(1, 2.6) * light.exp() * _warm(warmth)
+    highlight = scene.amax(1).flatten(1).quantile(0.99, 1)[:, None, None, None]
+    scene = scene * chance.log_uniform(0.3, 1.3) / highlight.clamp(min=1e-3)
+
+    dusk = chance.happens(0.4)
+    sky = torch.where(dusk, chance.uniform(0.25, 1), chance.log_uniform(0.004, 0.07))
+    sky = sky * (chance.uniform(0, 0.2) * smooth_noise(chance, side, 5)).exp()
+    sky = sky * _warm(chance.uniform(-0.5, 0.3))
+    lower = torch.linspace(-1.5, 1.5, side, device=chance.device)[:, None]
+    covered = chance.happens(0.7) * patches(chance, side, 4, chance.uniform(-0.8, 1) + lower)
+    return torch.lerp(scene, sky, covered).clamp(0, 1)
+
+
+def lift_shadows(scene: Tensor) -> Tensor:
+    """The target for such a scene: a curve that follows from the scene alone, and never clips."""
+    key = (scene.mean(1, keepdim=True) + _BLACK).log().mean((2, 3), keepdim=True).exp() - _BLACK
+    gain = (_WELL_LIT_KEY / key.clamp(min=1e-3)).clamp(1, _LARGEST_GAIN)
+    value = scene.amax(1, keepdim=True).clamp(min=1e-4)
+    # By channel, lights fade to white; by the largest channel, they stay garish. So half of each.
+    return (expose(scene, gain, 1.2) + scene * expose(value, gain, 1.2) / value) / 2
+
+
+def lamps(chance: Chance, side: int, count: int = 3) -> Tensor:
+    """Saturated cores in halos: mostly warm or white, sometimes neon."""
+    axis = torch.linspace(0, 1, side, device=chance.device)
+    across = axis - chance.uniform(channels=count)
+    down = axis[:, None] - chance.uniform(channels=count)
+    distance = (across.square() + down.square()) / chance.log_uniform(0.006, 0.07, count).square()
+    light = (chance.uniform(-2, 4, count).clamp(min=0) / (1 + distance) ** 1.5).sum(1, keepdim=True)
+    warm = _warm(chance.uniform(-0.05, 0.5))
+    return (light * torch.where(chance.happens(0.25), chance.uniform(0.1, 1, 3), warm)).clamp(max=1)
+
+
+def patches(chance: Chance, side: int, cells: int, threshold: Tensor) -> Tensor:
+    """A random mask of a few large shapes, with edges from soft to sharp."""
+    field = smooth_noise(chance, side, cells)
+    return torch.sigmoid((field - threshold) * chance.log_uniform(3, 60))
+
+
+def smooth_noise(chance: Chance, side: int, cells: int) -> Tensor:
+    return F.interpolate(chance.normal(1, cells, cells), (side, side), mode="bicubic")
+
+
+def _warm(warmth: Tensor) -> Tensor:
+    """Factors for red, green and blue, the largest of them 1. Below zero, the light is cold."""
+    factors = torch.exp(-warmth * torch.arange(3, device=warmth.device)[:, None, None])
+    return factors / factors.amax(1, keepdim=True)
