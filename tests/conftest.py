@@ -27,11 +27,14 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def cache(tmp_path_factory):
-    """One for all tests, so that they share their traces, and never the user's own."""
+def cache(tmp_path_factory, worker_id):
+    """One for all tests and workers, so that they share their traces, and never the user's own."""
+    base = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("TPCNET_CACHE", str(folder := tmp_path_factory.mktemp("cache")))
-        yield folder
+        patch.setenv(
+            "TPCNET_CACHE", str((base if worker_id == "master" else base.parent) / "cache")
+        )
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -94,14 +94,25 @@ def test_tiles_and_steady_frames_are_those_of_the_graph():
     assert min(map(psnr, ours.frames(frames), stock.frames(frames))) > 70
 
 
-def test_damaged_kernels_in_the_cache_are_compiled_again(cache, monkeypatch):
+def test_damaged_kernels_in_the_cache_are_compiled_again(tmp_path, monkeypatch):
+    monkeypatch.setenv("TPCNET_CACHE", str(tmp_path))
+    monkeypatch.setattr(jit, "_LOADED", {})
     expected = Enhancer(None, "llvm", "fp32")(photo := dark_photo((16, 16)))
-    files = list((cache / "kernels").iterdir())
+    files = list((tmp_path / "kernels").iterdir())
     for file in files:
         file.write_bytes(file.read_bytes()[:-3000] + bytes(3000))
     monkeypatch.setattr(jit, "_LOADED", {})
     assert files
     assert np.array_equal(Enhancer(None, "llvm", "fp32")(photo), expected)
+
+
+def test_kernels_are_compiled_again_when_the_networks_constants_change(tmp_path, monkeypatch):
+    monkeypatch.setenv("TPCNET_CACHE", str(tmp_path))
+    monkeypatch.setattr(jit.config, "__file__", str(constants := tmp_path / "config.py"))
+    for epsilon in ("1e-6", "1e-5"):
+        constants.write_text(f"CHANNEL_NORM_EPSILON = {epsilon}")
+        Enhancer(None, "llvm", "fp32")(dark_photo((16, 16)))
+    assert len(list((tmp_path / "kernels").iterdir())) == 2
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")

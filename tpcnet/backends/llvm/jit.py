@@ -9,6 +9,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from tpcnet import config
 from tpcnet.backends.llvm.module import ENTRIES, machine_for, object_code, symbol
 from tpcnet.backends.llvm.reader import Program
 from tpcnet.files import cache_dir, sha256, write_atomically
@@ -20,7 +21,8 @@ _LOCK = threading.Lock()
 
 def jit_compile(program: Program) -> Callable[[str], int]:
     target = program.target
-    sources = [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))]
+    files = [*sorted(Path(__file__).parent.glob("*.py")), Path(config.__file__)]
+    sources = [file.read_bytes() for file in files]
     kinds = [step.key for step in program.kernel_examples]
     key = sha256(b"".join([*sources, repr([kinds, target, llvm.llvm_version_info]).encode()]))
     with _LOCK:

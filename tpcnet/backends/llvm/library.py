@@ -5,6 +5,7 @@ import os
 import shlex
 import subprocess
 import tempfile
+from functools import partial
 from pathlib import Path
 
 from tpcnet.backends.llvm.module import machine_for, object_code, symbol
@@ -30,7 +31,8 @@ def build_library(graph: Graph, path: Path) -> dict[Target, list[Finding]]:
     with replacing(path) as draft:
         _link(objects, draft)
         library = ctypes.CDLL(str(draft.resolve()))
-        findings = {target: _check(graph, target, library) for target in usable_targets()}
+        exact = Evaluator(graph)
+        findings = {target: _check(graph, target, library, exact) for target in usable_targets()}
         for target, found in findings.items():
             if not (failed := [str(each) for each in found if not each.passed]):
                 continue
@@ -69,10 +71,9 @@ def _link(objects: dict[Target, bytes], output: Path) -> None:
             ) from error
 
 
-def _check(graph: Graph, target: Target, library: ctypes.CDLL) -> list[Finding]:
+def _check(graph: Graph, target: Target, library: ctypes.CDLL, exact: Evaluator) -> list[Finding]:
     def locate(name: str) -> int:
         return ctypes.addressof(ctypes.c_char.in_dll(library, symbol(target, name)))
 
     runner, cases = FusedRunner(graph, target, None, locate), standard_cases(None, full_hd=False)
-    expected = Evaluator(graph).enhance
-    return list(compare(lambda x: run_on_images(runner, x), expected, target.precision, cases))
+    return list(compare(partial(run_on_images, runner), exact.enhance, target.precision, cases))
