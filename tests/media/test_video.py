@@ -123,6 +123,15 @@ def test_colours_go_by_their_tags_and_tags_and_depth_are_kept(
     assert np.abs(np.array(found, int) - yuv).max() <= 1
 
 
+def test_a_title_that_is_not_utf_8_is_kept_byte_for_byte(cli):
+    make("a.mp4")
+    latin = "été".encode("latin-1")
+    Path("a.mp4").write_bytes(Path("a.mp4").read_bytes().replace("夜".encode(), latin))
+    result = cli("enhance", "a.mp4", "-o", "b.mp4", *QUICK)
+    assert result.status == 0, result.err
+    assert contents("b.mp4")[2].encode("utf-8", "surrogateescape") == latin
+
+
 @pytest.mark.parametrize("output", ["b.webm", "b.avi", "b.ts"])
 def test_other_containers_and_odd_sizes(cli, output):
     make("a.mkv", codec="libvpx-vp9", size=(47, 63), times=range(0, 120, 40))
@@ -144,7 +153,7 @@ def test_other_containers_and_odd_sizes(cli, output):
 def test_cameras_and_editors_codecs(cli, name, codec, pixels, written):
     with av.open(name, "w") as file:
         stream = file.add_stream(codec, 25, width=64, height=48)
-        stream.pix_fmt = pixels
+        stream.codec_context.pix_fmt = pixels
         for gain in range(2, 8):
             frame = av.VideoFrame.from_ndarray(dark_photo((48, 64), gain), "rgb24")
             file.mux(stream.encode(frame))

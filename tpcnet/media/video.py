@@ -41,7 +41,7 @@ def enhance_video(
     with (
         _reading(source) as dark,
         _failing(f"cannot write {output}", "try a name that ends in .mkv"),
-        av.open(f"file:{draft}", "w", container, metadata_errors="surrogateescape") as bright,
+        av.open(f"file:{draft}", "w", container) as bright,
     ):
         picture = _picture_of(dark, source)
         coder = PictureCoder(picture, first, source, enhancer.runtime.model.takes_bytes)
@@ -49,7 +49,7 @@ def enhance_video(
         timings: deque[tuple[int, int]] = deque()
 
         def copy(packet: Any) -> None:
-            packet.stream = copies[packet.stream.index]
+            packet.stream = copies[packet.stream_index]
             bright.mux(packet)
 
         def encode(rgb: Image, timing: tuple[int, int]) -> None:
@@ -62,7 +62,7 @@ def enhance_video(
                     if not isinstance(item, av.Packet):
                         timings.append(item[1])
                         yield item[0]
-                    elif item.stream.index in copies:
+                    elif item.stream_index in copies:
                         writer.put(copy, item)
 
             total = picture.frames or _estimated_frames(dark, picture)
@@ -75,7 +75,8 @@ def enhance_video(
 
 def _contents(dark: Any, picture: Any, coder: PictureCoder, name: Path) -> Iterator[Any]:
     """Other streams' packets as they are, and frames as RGB with their timing."""
-    picture.thread_type, reached = "SLICE", 0.0  # frame threads would hide decoding errors
+    picture.codec_context.thread_type = "SLICE"  # frame threads would hide decoding errors
+    reached = 0.0
     with _failing(f"{name} is truncated or damaged", "copy it again"):
         for packet in dark.demux():
             if packet.pts is not None:
@@ -131,7 +132,7 @@ def _reading(path: Path) -> Iterator[Any]:
     with (
         open_file(path) as file,
         _failing(f"{path} is truncated, damaged or no video", "copy it again"),
-        av.open(file, "r", container_options=_DEMUXERS, metadata_errors="surrogateescape") as dark,
+        av.open(file, "r", container_options=_DEMUXERS) as dark,
     ):
         yield dark
 
