@@ -29,6 +29,13 @@ def test_night_scenes_are_lifted_and_nothing_is_blown_out(seed):
     assert target[scene < 0.9].max() < 0.995
 
 
+def test_some_night_scenes_are_a_bright_subject_in_the_black():
+    lit = torch.from_numpy(to_network(dark_photo((32, 32), 6)[None])).expand(400, -1, -1, -1)
+    tones = light_unevenly(lit, Chance(400, torch.device("cpu"), 0)).mean(1).flatten(1)
+    floodlit = (tones.median(1).values < 0.01) & (tones.mean(1) < 0.03) & (tones.amax(1) > 0.15)
+    assert 0.1 < floodlit.float().mean() < 0.35
+
+
 def test_a_black_sky_stays_dark_and_a_well_lit_scene_stays_as_it_is():
     sky, room = torch.full((1, 3, 8, 8), 0.01), torch.rand(1, 3, 8, 8) / 2 + 0.35
     assert lift_shadows(sky).max() < 0.061

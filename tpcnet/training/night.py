@@ -21,11 +21,17 @@ def light_unevenly(lit: Tensor, chance: Chance) -> Tensor:
     )
     warmth = chance.happens(0.5) * chance.uniform(-0.3, 0.6)
     scene = lit ** chance.uniform(1, 2.6) * light.exp() * _warm(warmth)
+    # A floodlit subject in the black is as dark, on average, as a room that needs 30 times the
+    # light. Only contrast tells them apart, and without both the network turns the black grey.
+    hour = chance.uniform()
+    dusk, floodlit = hour < 0.35, hour > 0.65
+    beams = patches(chance, side, 7, chance.uniform(0.6, 1.6))
+    scene = scene * torch.where(floodlit, beams + chance.log_uniform(0.005, 0.1), 1)
     highlight = scene.amax(1).flatten(1).quantile(0.99, 1)[:, None, None, None]
-    scene = scene * chance.log_uniform(0.3, 1.3) / highlight.clamp(min=1e-3)
+    scene = scene * chance.log_uniform(0.25, 1.3) / highlight.clamp(min=1e-3)
 
-    dusk = chance.happens(0.4)
-    sky = torch.where(dusk, chance.uniform(0.25, 1), chance.log_uniform(0.004, 0.07))
+    night_sky = chance.log_uniform(0.004, 0.07) * torch.where(floodlit, 0.5, 1)
+    sky = torch.where(dusk, chance.uniform(0.25, 1), night_sky)
     sky = sky * (chance.uniform(0, 0.2) * smooth_noise(chance, side, 5)).exp()
     sky = sky * _warm(chance.uniform(-0.5, 0.3))
     lower = torch.linspace(-1.5, 1.5, side, device=chance.device)[:, None]

@@ -27,7 +27,7 @@ def vary(dark: Tensor, lit: Tensor, chance: Chance, made: Tensor) -> tuple[Tenso
     scene = light_unevenly(lit, chance)
     dark, lit = torch.where(night, scene, dark), torch.where(night, lift_shadows(scene), lit)
 
-    glow = torch.where(night, chance.happens(0.7), chance.happens(0.04)) * lamps(chance, side)
+    glow = torch.where(night, chance.happens(0.55), chance.happens(0.04)) * lamps(chance, side)
     dark, lit = dark + glow * (1 - dark), lit + glow * (1 - lit)
 
     # Blacks that are faintly coloured, which must not be brightened into a cast.
