@@ -21,6 +21,11 @@ settings.register_profile("quick", max_examples=12, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+def pytest_configure():
+    # For the workers: PyTorch's idle threads would spin on the core that the other one needs.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and (gpu_problem() or not torch.cuda.is_available()):
         pytest.skip("needs an NVIDIA GPU and a CUDA build of PyTorch")
