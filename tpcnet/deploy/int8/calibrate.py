@@ -18,6 +18,7 @@ from tpcnet.pixels import Image, as_input, digest, to_unit
 
 # Photos that calibration never saw reach further and come out worse than those that it did.
 _HEADROOM, _MARGIN_DB = 1.25, 6.0
+_BRIGHTNESS_MARGIN = 4  # whole dark photos shift about twice as far as the patches judged here
 _NARROWEST = 8  # below it a layer fills no vector of bytes, and INT8 only adds conversions
 _RANKING_PHOTOS, _RANKING_SIZE, _JUDGING_SIZE = 6, (48, 64), (96, 128)
 
@@ -50,7 +51,7 @@ def calibrate(graph: Graph, photos: list[Image], progress: Progress = iter) -> R
     def too_many(count: int) -> bool:
         parity = measure(with_int8(order[: count + 1], judged), expected)
         close = parity.psnr >= MIN_PSNR["int8"] + _MARGIN_DB
-        return not (close and parity.brightness <= MAX_BRIGHTNESS_SHIFT / 2)
+        return not (close and parity.brightness <= MAX_BRIGHTNESS_SHIFT / _BRIGHTNESS_MARGIN)
 
     chosen = set(order[: bisect.bisect_left(range(len(order)), True, key=too_many)])
     if not chosen:
