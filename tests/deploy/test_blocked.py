@@ -38,7 +38,9 @@ def test_onnx_runtime_reorders_far_less(graph, tmp_path):
         nodes = onnx.load(tmp_path / "a.onnx").graph.node
         return sum(node.op_type.startswith("Reorder") for node in nodes)
 
-    if not (before := reorders(graph)):
+    undeclared = graph.copy_proto()  # the shipped graph has one part of the lowering already
+    del undeclared.graph.value_info[:]
+    if not (before := reorders(graph.changed(undeclared))):
         pytest.skip("ONNX Runtime has no blocked layout on this CPU")
     assert reorders(blocked(graph)) < 0.5 * before
     assert reorders(with_equal_shapes(graph)) < 0.9 * before
