@@ -1,7 +1,7 @@
 """The whole-image statistics of an image that is too large to run whole."""
 
 import math
-from itertools import product
+from itertools import cycle, product
 
 import numpy as np
 
@@ -10,8 +10,9 @@ from tpcnet.deploy.statistics import measuring, measuring_first_scale, parts_of
 from tpcnet.pixels import Image, digest, to_network
 from tpcnet.runtime import Runtime
 
-# Wide strips sample few places, and narrow ones are largely seam. A small sample needs the places.
-_WIDE_STRIP, _NARROW_STRIP, _SMALL_SAMPLE = 64, 32, 400_000
+# Wide strips sample few places, and narrow ones are largely seam. A small sample needs the places,
+# and takes two widths in turn, whose errors partly cancel.
+_WIDE_STRIPS, _NARROW_STRIPS, _SMALL_SAMPLE = (64,), (32, 48), 400_000
 _SAMPLE_PIXELS, _ALL_SAMPLES = 1_000_000, 4_000_000
 _GOLDEN = 0.618  # phases that never line up, with each other or with a pattern in the image
 
@@ -24,8 +25,8 @@ def survey(image: Image, runtime: Runtime, tile_pixels: int) -> Image:
     parts, size = parts_of(runtime.bare_graph), _sample_size(image, tile_pixels)
     count = math.ceil(min(_ALL_SAMPLES, image.shape[0] * image.shape[1]) / math.prod(size))
     phases = [((index + 0.5) / count, (index + 0.5) * _GOLDEN % 1) for index in range(count)]
-    strip = _NARROW_STRIP if math.prod(size) < _SMALL_SAMPLE else _WIDE_STRIP
-    samples = [digest(image, size, strip, phase) for phase in phases]
+    strips = cycle(_NARROW_STRIPS if math.prod(size) < _SMALL_SAMPLE else _WIDE_STRIPS)
+    samples = [digest(image, size, next(strips), phase) for phase in phases]
     held, mix = np.zeros(parts.length, np.float32), np.ones(parts.length, np.float32)
 
     steps = (
