@@ -17,6 +17,14 @@ from tpcnet.pixels import psnr, to_network
 
 
 @pytest.fixture(scope="module")
+def graph(graph):
+    """Without the equal shapes, which the shipped graph declares already."""
+    proto = graph.copy_proto()
+    del proto.graph.value_info[:]
+    return graph.changed(proto)
+
+
+@pytest.fixture(scope="module")
 def sessions(graph):
     forms = graph, with_equal_shapes(graph), blocked(graph)
     return [open_session(form.proto) for form in forms]
@@ -38,9 +46,7 @@ def test_onnx_runtime_reorders_far_less(graph, tmp_path):
         nodes = onnx.load(tmp_path / "a.onnx").graph.node
         return sum(node.op_type.startswith("Reorder") for node in nodes)
 
-    undeclared = graph.copy_proto()  # the shipped graph has one part of the lowering already
-    del undeclared.graph.value_info[:]
-    if not (before := reorders(graph.changed(undeclared))):
+    if not (before := reorders(graph)):
         pytest.skip("ONNX Runtime has no blocked layout on this CPU")
     assert reorders(blocked(graph)) < 0.5 * before
     assert reorders(with_equal_shapes(graph)) < 0.9 * before
