@@ -31,6 +31,20 @@ def digest(folder):
     return weights_digest(load_checkpoint(Path(folder, "last.safetensors")))
 
 
+def test_made_samples_can_join_a_preset_that_has_none(cli, small_run):
+    finetune = [*small_run, "--preset", "finetune", "--steps", 2]
+    assert cli(*finetune, "-o", "real").status == 0
+    assert cli(*finetune, "--made-share", 1, "-o", "made").status == 0
+    assert digest("made") != digest("real")
+
+
+@pytest.mark.parametrize("option", ["--made-share", "--validation-share"])
+def test_a_share_given_in_percent_is_refused(cli, small_run, option):
+    result = cli(*small_run, "--steps", 2, option, 10)
+    assert result.status == 2
+    assert "from 0 to 1" in result.err
+
+
 def test_a_run_learns_and_leaves_weights_curves_and_samples(cli, small_run):
     result = cli(*small_run, "--steps", 60, "-o", "run")
     assert result.status == 0, result.err

@@ -45,6 +45,13 @@ def number(kind: type[Number], zero: bool = False) -> Callable[[str], Number]:
     return parse
 
 
+def share(text: str) -> float:
+    value = float(text)
+    if not 0 <= value <= 1:
+        raise argparse.ArgumentTypeError("must be from 0 to 1, such as 0.25 for a quarter")
+    return value
+
+
 def add_checkpoint_options(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("what the authors' .pth files do not record")
     group.add_argument(

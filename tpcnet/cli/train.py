@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tpcnet.cli.console import note, print_next, progress_bar
-from tpcnet.cli.options import add_checkpoint_options, number
+from tpcnet.cli.options import add_checkpoint_options, number, share
 from tpcnet.config import PARTS, ModelConfig
 from tpcnet.errors import TPCNetError, require_training_tools
 from tpcnet.sources import DEFAULT_CHECKPOINT
@@ -22,7 +22,8 @@ _RECIPE_OPTIONS = {
     "learning_rate": number(float),
     "seed": number(int, zero=True),
     "max_side": number(int),
-    "validation_share": number(float, zero=True),
+    "validation_share": share,
+    "made_share": share,
     "ssim": number(float, zero=True),
     "edge": number(float, zero=True),
     "perceptual": number(float, zero=True),
@@ -78,6 +79,8 @@ def run(options: argparse.Namespace) -> None:
 
     names = (*_RECIPE_OPTIONS, "minutes", "steps", "epochs")
     changes = {name: value for name in names if (value := getattr(options, name)) is not None}
+    if options.made_share:
+        changes["vary_scenes"] = True
     init = options.init and (
         DEFAULT_CHECKPOINT if options.init == "default" else Path(options.init)
     )
