@@ -36,6 +36,22 @@ def test_some_night_scenes_are_a_bright_subject_in_the_black():
     assert 0.1 < floodlit.float().mean() < 0.35
 
 
+def test_a_street_under_a_bright_sky_is_lifted_and_the_sky_is_not():
+    scene = torch.full((1, 3, 8, 8), 0.8)
+    scene[:, :, 5:] = 0.1
+    target = lift_shadows(scene)
+    assert target[:, :, 5:].min() > 0.2
+    assert target[:, :, :5].max() < 0.83
+
+
+@given(sky=st.floats(0, 1), street=st.floats(0, 0.4), rows=st.integers(1, 18))
+def test_lifting_never_flattens_or_swaps_tones(sky, street, rows):
+    scene = torch.full((1, 3, 20, 101), sky, dtype=torch.float64)
+    scene[:, :, -rows:] = street
+    scene[:, :, 0] = torch.linspace(0, 1, 101)
+    assert lift_shadows(scene)[0, :, 0].diff().min() > 0.001
+
+
 def test_a_black_sky_stays_dark_and_a_well_lit_scene_stays_as_it_is():
     sky, room = torch.full((1, 3, 8, 8), 0.01), torch.rand(1, 3, 8, 8) / 2 + 0.35
     assert lift_shadows(sky).max() < 0.061

@@ -10,6 +10,9 @@ from tpcnet.training.exposure import expose
 _WELL_LIT_KEY = 0.35  # the log-average brightness from which a scene is left alone
 _LARGEST_GAIN = 6.0  # more would turn a night sky grey
 _BLACK = 0.03
+_OPEN_SHADOW = 0.28  # what the darkest quarter of a scene is lifted to
+_LARGEST_FILL = 3.5  # more would flatten the tones between shadow and sky
+_FILL_REACH = 0.25  # the brightness at which the fill has faded to 1/e
 
 
 def light_unevenly(lit: Tensor, chance: Chance) -> Tensor:
@@ -25,27 +28,46 @@ def light_unevenly(lit: Tensor, chance: Chance) -> Tensor:
     # light. Only contrast tells them apart, and without both the network turns the black grey.
     hour = chance.uniform()
     dusk, floodlit = hour < 0.35, hour > 0.65
-    beams = patches(chance, side, 7, chance.uniform(0.6, 1.6))
+    beams = patches(chance, side, 7, chance.uniform(0.4, 1.7))
     scene = scene * torch.where(floodlit, beams + chance.log_uniform(0.005, 0.1), 1)
-    highlight = scene.amax(1).flatten(1).quantile(0.99, 1)[:, None, None, None]
-    scene = scene * chance.log_uniform(0.25, 1.3) / highlight.clamp(min=1e-3)
+    highlight = torch.where(floodlit, chance.log_uniform(0.1, 1.3), chance.log_uniform(0.25, 1.3))
+    scene = scene * highlight / quantile(scene.amax(1), 0.993).clamp(min=1e-3)
 
-    night_sky = chance.log_uniform(0.004, 0.07) * torch.where(floodlit, 0.5, 1)
-    sky = torch.where(dusk, chance.uniform(0.25, 1), night_sky)
+    lower = torch.linspace(-1.5, 1.5, side, device=chance.device)[:, None]
+    night_sky = chance.log_uniform(0.003, 0.06) * torch.where(floodlit, 0.5, 1)
+    night_sky = night_sky * (chance.uniform(-0.2, 1.2) * (lower + 0.7)).exp().clamp(max=3)
+    clouds = chance.happens(0.5) * chance.uniform(0, 1) * (lit - lit.mean((2, 3), True)).flip(2)
+    sky = torch.where(dusk, chance.uniform(0.35, 1.1) + clouds, night_sky)
     sky = sky * (chance.uniform(0, 0.2) * smooth_noise(chance, side, 5)).exp()
     sky = sky * _warm(chance.uniform(-0.5, 0.3))
-    lower = torch.linspace(-1.5, 1.5, side, device=chance.device)[:, None]
-    covered = chance.happens(0.7) * patches(chance, side, 4, chance.uniform(-0.8, 1) + lower)
-    return torch.lerp(scene, sky, covered).clamp(0, 1)
+    skyline = chance.uniform(-0.5, 1) + 1.4 * lower + 0.25 * smooth_noise(chance, side, 16)
+    covered = patches(chance, side, 4, skyline)
+    scene = torch.lerp(scene, sky, (dusk | chance.happens(0.7)) * covered)
+    crushed = chance.happens(0.5) * chance.uniform(0, 0.008)  # cameras hide their noise so
+    return (scene - crushed).clamp(0, 1)
 
 
 def lift_shadows(scene: Tensor) -> Tensor:
     """The target for such a scene: a curve that follows from the scene alone, and never clips."""
     key = (scene.mean(1, keepdim=True) + _BLACK).log().mean((2, 3), keepdim=True).exp() - _BLACK
     gain = (_WELL_LIT_KEY / key.clamp(min=1e-3)).clamp(1, _LARGEST_GAIN)
+    # A bright sky raises the key, though the street under it is no lighter. More gain would bleach
+    # the sky, so the rest of the lift goes to the shadows alone.
+    shadow = quantile(scene.mean(1), 0.25).clamp(min=1e-3)
+    fill = ((_OPEN_SHADOW / shadow).clamp(max=_LARGEST_GAIN) / gain).clamp(1, _LARGEST_FILL)
+
+    def curve(tones: Tensor) -> Tensor:
+        tones = expose(tones, gain, 1.2)
+        return tones * (1 + (fill - 1) * (1 - tones) * (-tones / _FILL_REACH).exp())
+
     value = scene.amax(1, keepdim=True).clamp(min=1e-4)
     # By channel, lights fade to white; by the largest channel, they stay garish. So half of each.
-    return (expose(scene, gain, 1.2) + scene * expose(value, gain, 1.2) / value) / 2
+    return (curve(scene) + scene * curve(value) / value) / 2
+
+
+def quantile(planes: Tensor, share: float) -> Tensor:
+    """Of each sample, shaped to broadcast against a batch."""
+    return planes.flatten(1).quantile(share, 1)[:, None, None, None]
 
 
 def lamps(chance: Chance, side: int, count: int = 3) -> Tensor:

@@ -4,11 +4,11 @@ import torch
 from torch import Tensor
 
 from tpcnet.training.chance import Chance
-from tpcnet.training.night import lamps, lift_shadows, light_unevenly, patches
+from tpcnet.training.night import lamps, lift_shadows, light_unevenly, patches, quantile
 from tpcnet.training.sensor import add_noise, compress
 
 # How the made samples divide. The rest of them are night scenes.
-WELL_LIT, DARKENED = 0.22, 0.33
+WELL_LIT, DARKENED = 0.2, 0.3
 
 
 def vary(dark: Tensor, lit: Tensor, chance: Chance, made: Tensor) -> tuple[Tensor, Tensor]:
@@ -42,9 +42,14 @@ def vary(dark: Tensor, lit: Tensor, chance: Chance, made: Tensor) -> tuple[Tenso
 
 
 def _restyle(lit: Tensor, chance: Chance) -> Tensor:
-    """Deeper blacks for the palest photos, and hues that the data sets lack."""
+    """Deeper blacks for the palest photos, more contrast, and hues that the data sets lack."""
     paleness = ((lit.mean((1, 2, 3), keepdim=True) - 0.45) / 0.2).clamp(0, 1)
     lit = lit ** (1 + paleness * chance.uniform(0.3, 1))
+    # Both sets are evenly lit. Without contrast, every photo is exposed as if it had no highlights.
+    level = 1.25 * lit.mean((1, 2, 3), keepdim=True)  # what holding the highlights takes back
+    steep = lit ** chance.uniform(1, 2)
+    steep = steep * level / steep.mean((1, 2, 3), keepdim=True).clamp(min=1e-3)
+    lit = torch.where(chance.happens(0.6), steep / quantile(steep.amax(1), 0.98).clamp(min=1), lit)
     order = chance.uniform(channels=3).argsort(1).expand_as(lit)
     lit = torch.where(chance.happens(0.6), lit.gather(1, order), lit)
     grey = lit.mean(1, keepdim=True)
