@@ -111,6 +111,14 @@ def test_data_that_does_not_fit_is_refused_with_the_remedy(negatives, monkeypatc
     assert len(PairStore([negatives], CPU, Recipe(max_side=20))) == 3
 
 
+def test_hue_does_not_tell_made_samples_from_real_ones():
+    red = torch.tensor([0.6, 0.3, 0.3])[:, None, None].expand(2000, -1, 16, 16)
+    chance = Chance(2000, CPU, 0)
+    made = chance.happens(0.5)
+    other_hue = (vary(red / 10, red, chance, made)[1].mean((2, 3)).argmax(1) != 0).float()
+    assert 0.04 < other_hue[~made.flatten()].mean() < other_hue[made.flatten()].mean() < 0.33
+
+
 def test_variety_keeps_real_pairs_and_adds_well_lit_ones_and_lamps():
     lit = torch.from_numpy(to_network(dark_photo((32, 32), 6)[None])).expand(400, -1, -1, -1)
     chance = Chance(400, CPU, 0)

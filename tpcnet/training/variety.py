@@ -21,7 +21,14 @@ def vary(dark: Tensor, lit: Tensor, chance: Chance, made: Tensor) -> tuple[Tenso
     dark = dark * torch.where(chance.happens(0.25), chance.log_uniform(0.7, 1.6), 1.0)
     dark = torch.lerp(dark, lit, chance.happens(0.05) * chance.uniform(0, 0.3))
 
-    lit = torch.where(made & (~well_lit | chance.happens(0.6)), _restyle(lit, chance), lit)
+    # Hues that the data sets lack. Were they only in made samples, or in most of those, the network
+    # would tell the two apart by hue, and take every real night for a dark room.
+    order = chance.uniform(channels=3).argsort(1).expand_as(lit)
+    swapped = torch.where(made, chance.happens(0.2), chance.happens(0.1))
+    dark, lit = (torch.where(swapped, image.gather(1, order), image) for image in (dark, lit))
+    lit = torch.where(made & chance.happens(0.3), _repaint(lit, chance), lit)
+
+    lit = torch.where(made & (~well_lit | chance.happens(0.6)), _deepen(lit, chance), lit)
     darkened = chance.log_uniform(0.05, 0.5) * lit ** chance.uniform(1, 1.3)
     dark = torch.where(well_lit, lit, torch.where(made, darkened, dark))
     scene = light_unevenly(lit, chance)
@@ -41,17 +48,19 @@ def vary(dark: Tensor, lit: Tensor, chance: Chance, made: Tensor) -> tuple[Tenso
     return (dark.clamp(0, 1) * 255).round() / 255, lit.clamp(0, 1)
 
 
-def _restyle(lit: Tensor, chance: Chance) -> Tensor:
-    """Deeper blacks for the palest photos, more contrast, and hues that the data sets lack."""
+def _deepen(lit: Tensor, chance: Chance) -> Tensor:
+    """Deeper blacks for the palest photos, and more contrast."""
     paleness = ((lit.mean((1, 2, 3), keepdim=True) - 0.45) / 0.2).clamp(0, 1)
     lit = lit ** (1 + paleness * chance.uniform(0.3, 1))
     # Both sets are evenly lit. Without contrast, every photo is exposed as if it had no highlights.
     level = 1.25 * lit.mean((1, 2, 3), keepdim=True)  # what holding the highlights takes back
     steep = lit ** chance.uniform(1, 2)
     steep = steep * level / steep.mean((1, 2, 3), keepdim=True).clamp(min=1e-3)
-    lit = torch.where(chance.happens(0.6), steep / quantile(steep.amax(1), 0.98).clamp(min=1), lit)
-    order = chance.uniform(channels=3).argsort(1).expand_as(lit)
-    lit = torch.where(chance.happens(0.6), lit.gather(1, order), lit)
+    steep = (steep / quantile(steep.amax(1), 0.98).clamp(min=1)).clamp(max=1)
+    return torch.where(chance.happens(0.6), steep, lit)
+
+
+def _repaint(lit: Tensor, chance: Chance) -> Tensor:
     grey = lit.mean(1, keepdim=True)
     coloured = grey + chance.uniform(0.8, 1.7) * (lit - grey)
     paint = torch.lerp(
