@@ -5,6 +5,7 @@ from itertools import cycle, product
 
 import numpy as np
 
+from tpcnet.backends import GraphRunner
 from tpcnet.config import SIDE_MULTIPLE, padded_side
 from tpcnet.deploy.statistics import measuring, measuring_first_scale, parts_of
 from tpcnet.pixels import Image, digest, to_network
@@ -25,20 +26,43 @@ def survey(image: Image, runtime: Runtime, tile_pixels: int) -> Image:
     parts, size = parts_of(runtime.bare_graph), _sample_size(image, tile_pixels)
     count = math.ceil(min(_ALL_SAMPLES, image.shape[0] * image.shape[1]) / math.prod(size))
     phases = [((index + 0.5) / count, (index + 0.5) * _GOLDEN % 1) for index in range(count)]
-    strips = cycle(_NARROW_STRIPS if math.prod(size) < _SMALL_SAMPLE else _WIDE_STRIPS)
+    small = math.prod(size) < _SMALL_SAMPLE
+    strips = cycle(_NARROW_STRIPS if small else _WIDE_STRIPS)
     samples = [digest(image, size, next(strips), phase) for phase in phases]
     held, mix = np.zeros(parts.length, np.float32), np.ones(parts.length, np.float32)
 
+    deeper = slice(parts.first_scale.stop, None)
     steps = (
         (measuring_first_scale, samples, slice(parts.first_scale.start)),
         (measuring_first_scale, _cover(image, size), parts.first_scale),
-        (measuring, samples, slice(parts.first_scale.stop, None)),
+        (measuring, samples, deeper),
     )
     for form, pieces, part in steps:
-        runner = runtime.form(form)
-        total = sum(runner.run(to_network(piece[None]), held, mix)[-1][part] for piece in pieces)
-        held[part], mix[part] = total / len(pieces), 0
+        held[part], mix[part] = _mean_over(pieces, runtime.form(form), held, mix)[part], 0
+    if small and image.shape[0] * image.shape[1] <= _ALL_SAMPLES:
+        # Small patches err by their seams, and small tiles by their edges; the mean errs less.
+        held[deeper] = (held + _from_tiles(image, size, runtime.form(measuring), held))[deeper] / 2
     return held
+
+
+def _mean_over(pieces: list[Image], runner: GraphRunner, held: Image, mix: Image) -> Image:
+    total = sum(runner.run(to_network(piece[None]), held, mix)[-1] for piece in pieces)
+    return np.asarray(total) / len(pieces)
+
+
+def _from_tiles(image: Image, size: tuple[int, int], runner: GraphRunner, held: Image) -> Image:
+    """Gram matrices from tiles of two sizes, extrapolated to as little edge as the image has."""
+    rows, columns = (
+        _even_share(side, padded_side(math.ceil(length / 2)))
+        for side, length in zip(image.shape, size, strict=False)
+    )
+    large, half = (
+        _mean_over(_cover(image, each), runner, held, 0 * held) / math.prod(map(padded_side, each))
+        for each in (size, (rows, columns))
+    )
+    edges = [1 / each[0] + 1 / each[1] for each in (image.shape, size, (rows, columns))]
+    per_pixel = large + (large - half) * (edges[1] - edges[0]) / (edges[2] - edges[1])
+    return per_pixel * math.prod(map(padded_side, size))
 
 
 def _sample_size(image: Image, tile_pixels: int) -> tuple[int, int]:
