@@ -52,7 +52,7 @@ def find_ranges(options: argparse.Namespace, graph: Graph, photos: list[Case]) -
     if photos:
         from tpcnet.deploy.int8.calibrate import calibrate
 
-        note(f"calibrating on {len(photos)} photos (a minute or two)")
+        note(f"calibrating on {len(photos)} photos (a few minutes)")
         images = [case.images[0] for case in photos]
         ranges = calibrate(graph, images, partial(progress_bar, unit="layer"))
     else:

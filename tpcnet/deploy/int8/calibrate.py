@@ -48,12 +48,17 @@ def calibrate(graph: Graph, photos: list[Image], progress: Progress = iter) -> R
     judged = _batch(photos, _JUDGING_SIZE, takes_bytes)
     expected = to_unit(exact.enhance(judged))
 
-    def too_many(count: int) -> bool:
-        parity = measure(with_int8(order[: count + 1], judged), expected)
+    def too_harmful(layers: list[str]) -> bool:
+        parity = measure(with_int8(layers, judged), expected)
         close = parity.psnr >= MIN_PSNR["int8"] + _MARGIN_DB
         return not (close and parity.brightness <= MAX_BRIGHTNESS_SHIFT / _BRIGHTNESS_MARGIN)
 
-    chosen = set(order[: bisect.bisect_left(range(len(order)), True, key=too_many)])
+    count = bisect.bisect_left(range(len(order)), True, key=lambda at: too_harmful(order[: at + 1]))
+    chosen = order[:count]
+    # One layer that shifts the brightness need not keep out those ranked after it.
+    for name in progress(order[count + 1 :]):
+        if not too_harmful([*chosen, name]):
+            chosen.append(name)
     if not chosen:
         raise ParityError("no layer of this model stays within the INT8 gate; use FP16")
     layers = {name: value for name, value in ranges.items() if name in chosen}
