@@ -28,6 +28,8 @@ def test_by_keyboard_from_choosing_to_downloading(browser, server, encoded, tmp_
     page.on("request", lambda request: requested.append(request.url))
     page.on("console", lambda message: faults.append(message.text))
     page.on("pageerror", faults.append)
+    # Playwright does not wait for its interception to begin, so a key press could outrun it.
+    page.on("filechooser", lambda chooser: None)
     page.goto(server.url)
     (path := tmp_path / "<i>night.png").write_bytes(encoded((60, 90)))
     with page.expect_file_chooser() as chooser:
