@@ -2,14 +2,40 @@
 
 import operator
 from collections.abc import Callable
-from itertools import product
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
 
 from tpcnet.backends.llvm import program as p
 from tpcnet.backends.llvm.ir import Value
 from tpcnet.backends.llvm.row import Pair, Row
 
-# Terms of Lambert's continued fraction, and where it meets 1. Off by at most 7e-5 and 4e-7.
-_TANH_FOR_BF16, _TANH_FOR_FP32 = (7, 4.8), (11, 7.45)
+
+@dataclass(frozen=True)
+class Tanh:
+    """x·above(x²)/below(x²), with x clipped at `limit`. Both start at their highest power."""
+
+    above: tuple[float, ...]
+    below: tuple[float, ...]
+    limit: float
+
+    def __call__(self, value: Any) -> Any:
+        value = value.clip(-self.limit, self.limit)
+        square = value * value
+        above, below = (
+            reduce(lambda total, term: total * square + term, rest, square * first + second)
+            for first, second, *rest in (self.above, self.below)
+        )
+        return value * above / below
+
+
+# Minimax fits, off by at most 6e-5 and 4e-7.
+TANH_FOR_BF16 = Tanh((6.7183175e-4, 0.10249168, 1), (0.012836366, 0.43555902, 1), 5.0)
+TANH_FOR_FP32 = Tanh(
+    (1.10129086e-5, 2.91224515e-3, 0.128894825, 1),
+    (2.32734484e-7, 2.33206296e-4, 0.0236566334, 0.462226652, 1),
+    8.4,
+)
 _ARITHMETIC: dict[str, Callable[..., Value]] = {
     "Add": operator.add,
     "Sub": operator.sub,
@@ -58,44 +84,29 @@ def ramps(row: Row, node: p.Resampled, x: Value) -> tuple[Value, Value]:
 
 
 def _apply(row: Row, name: str, *operands: Value) -> Value:
-    value, precision = operands[0], _TANH_FOR_BF16 if row.step.output.packed else _TANH_FOR_FP32
+    value, tanh = operands[0], TANH_FOR_BF16 if row.step.output.packed else TANH_FOR_FP32
     if name == "Tanh":
-        return _tanh(value, *precision)
+        return tanh(value)
     if name == "Sigmoid":
-        return _tanh(value * 0.5, *precision) * 0.5 + 0.5
+        return tanh(value * 0.5) * 0.5 + 0.5
     if name == "Log":
         return row.code.intrinsic(f"log.v{row.lanes}f32", value)
     return _ARITHMETIC[name](*operands)
 
 
-def _tanh(value: Value, terms: int, limit: float) -> Value:
-    """x/(1 + x²/(3 + x²/(5 + …))), multiplied out so that it divides once."""
-    below, above = [2 * terms - 1], [1]
-    for odd in range(2 * terms - 3, 0, -2):
-        scaled, shifted = [odd * each for each in below] + [0], [0, *above, 0]
-        below, above = list(map(operator.add, scaled, shifted))[: len(above) + 1], below
-    value = value.clip(-limit, limit)
-    square = value * value
+def _depthwise(row: Row, node: p.Depthwise, pair: Value, x: Value) -> Pair:
+    packed = node.source.tensor.packed
 
-    def polynomial(coefficients: list[int]) -> Value:
-        total = value.like(coefficients[-1] / below[0])
-        for each in reversed(coefficients[:-1]):
-            total = total * square + each / below[0]
+    def along(line: int, channel: Value) -> Value:
+        weights, total = row.data[node] + channel * 36, row.code.constant(row.floats, 0)
+        plane = pair if packed else channel
+        for tap, shift in enumerate(p.taps(3), 3 * line):
+            lanes = row.lanes_at(row.rows[node][line], node.source, plane, x + shift)
+            total = row.accumulate(total, lanes, row.number(weights, tap, "i32"), packed)
         return total
 
-    return value * polynomial(above) / polynomial(below)
-
-
-def _depthwise(row: Row, node: p.Depthwise, pair: Value, x: Value) -> Pair:
-    packed, totals = node.source.tensor.packed, []
-    for half in (0, 1):
-        channel = pair * 2 + half
-        weights, total = row.data[node] + channel * 36, row.code.constant(row.floats, 0)
-        for tap, (line, shift) in enumerate(product(row.rows[node], (-1, 0, 1))):
-            lanes = row.lanes_at(line, node.source, pair if packed else channel, x + shift)
-            total = row.accumulate(total, lanes, row.number(weights, tap, "i32"), packed)
-        totals.append(total)
-    return totals
+    # A sum for each line: in one chain, each of the nine products would wait for the last.
+    return [along(0, each) + along(1, each) + along(2, each) for each in (pair * 2, pair * 2 + 1)]
 
 
 def _shuffled(row: Row, node: p.Shuffled, pair: Value, x: Value) -> Pair:

@@ -140,6 +140,11 @@ class Function:
         self.declarations.add("declare void @llvm.memset.p0.i64(ptr, i8, i64, i1)")
         self.lines.append(f"call void @llvm.memset.p0.i64({address}, i8 0, {length}, i1 false)")
 
+    def prefetch(self, address: Value) -> None:
+        """A hint to read it into the nearest cache. It never faults."""
+        self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
+        self.lines.append(f"call void @llvm.prefetch.p0({address}, i32 0, i32 3, i32 1)")
+
     def emit(self, kind: str, text: str) -> Value:
         name = f"%v{len(self.lines)}"
         self.lines.append(f"{name} = {text}")

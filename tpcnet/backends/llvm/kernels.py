@@ -82,6 +82,8 @@ def _add_term(
 
     with row.code.loop(whole_number()):
         plane = whole_number()
+        for line, x in product(lines, places):
+            row.fetch_ahead(line, term.source, plane, x)
         for line, shift in product(lines, p.taps(term.kernel.shape[3])):
             inputs, weights = [tap(line, plane, x, shift) for x in places], cursor.value
             for index, sums in enumerate(zip(*totals, strict=True)):

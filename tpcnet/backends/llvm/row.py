@@ -10,6 +10,7 @@ from tpcnet.backends.llvm.target import Target
 Pair = list[Value]  # two neighbouring channels, as floats
 
 _HIGH_HALF = -0x10000
+_LANES_AHEAD = 32
 
 
 def bf16_pairs(low: Value, high: Value) -> Value:
@@ -52,7 +53,14 @@ class Row:
         return (address + 4 * index).load(kind, fixed=True).splat(self.lanes)
 
     def lanes_at(self, row: Value, source: p.Load, plane: Value, x: Value) -> Value:
-        return (row + plane * self.pitch(source.level) + x * 4).load(self.words)
+        return self._place(row, source, plane, x).load(self.words)
+
+    def fetch_ahead(self, row: Value, source: p.Load, plane: Value, x: Value) -> None:
+        """A loop across planes reads more streams at once than the processor follows by itself."""
+        self.code.prefetch(self._place(row, source, plane, x + _LANES_AHEAD))
+
+    def _place(self, row: Value, source: p.Load, plane: Value, x: Value) -> Value:
+        return row + plane * self.pitch(source.level) + x * 4
 
     def as_floats(self, words: Value) -> Value:
         return words.cast("bitcast", self.floats)
@@ -65,7 +73,11 @@ class Row:
         return [self.as_floats(read(pair * 2 + half)) for half in (0, 1)]
 
     def load(self, row: Value, source: p.Load, pair: Value, x: Value) -> Pair:
-        return self.pair(source, pair, lambda plane: self.lanes_at(row, source, plane, x))
+        def read(plane: Value) -> Value:
+            self.fetch_ahead(row, source, plane, x)
+            return self.lanes_at(row, source, plane, x)
+
+        return self.pair(source, pair, read)
 
     def every_other(self, row: Value, source: p.Load, pair: Value, start: Value) -> Pair:
         def read(plane: Value) -> Value:
