@@ -23,6 +23,7 @@ except UnavailableError as error:
     pytest.skip(str(error), allow_module_level=True)
 
 from tpcnet.backends.llvm import jit
+from tpcnet.backends.llvm.expressions import TANH_FOR_BF16, TANH_FOR_FP32
 from tpcnet.backends.llvm.runner import FusedRunner
 from tpcnet.backends.llvm.target import usable_targets
 
@@ -64,6 +65,19 @@ def test_every_size_target_and_thread_count_computes_the_graph(runners, exact, h
         assert_close(runner, target, images, expected)
 
 
+@pytest.mark.parametrize(("tanh", "error"), [(TANH_FOR_BF16, 6e-5), (TANH_FOR_FP32, 4e-7)])
+def test_tanh_is_as_close_as_it_claims(tanh, error):
+    values = np.r_[np.linspace(-12, 12, 100_001), -np.inf, np.inf]
+    assert np.abs(tanh(values) - np.tanh(values)).max() < error
+
+
+@pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+def test_a_phone_photo_goes_whole_and_within_the_memory_counted_for_it(target, runners):
+    pixels, rate = 3024 * 4032, llvm.BYTES_PER_PIXEL[target.precision]
+    ends = 2 * 3 * 4  # a float picture on either side
+    assert runners[target, 1]._fit(3024, 4032, 4) / pixels + ends <= rate <= 6e9 / pixels
+
+
 def test_other_widths_heads_and_weights(tiny_config):
     torch.manual_seed(0)
     model = TPCNet(tiny_config(widths=(6, 10, 20, 64), heads=(3, 1, 4, 2), output_gain=0.8)).eval()
@@ -87,7 +101,7 @@ def test_tiles_and_steady_frames_are_those_of_the_graph():
     photo, frames = dark_photo((350, 500)), [dark_photo((40, 56), gain) for gain in (1, 1.02, 1.05)]
     ours, stock = (
         Enhancer(None, backend, "fp32", max_memory=gb)
-        for backend, gb in (("llvm", 0.0728), ("onnxruntime", 0.2808))
+        for backend, gb in (("llvm", 0.05096), ("onnxruntime", 0.2808))
     )
     assert ours.capacity.tile_pixels() == stock.capacity.tile_pixels() < 350 * 500
     assert psnr(ours(photo), stock(photo)) > 70

@@ -17,7 +17,7 @@ from tpcnet.errors import UnavailableError
 from tpcnet.sources import ModelSource
 
 DISTRIBUTIONS = ("llvmlite",)
-BYTES_PER_PIXEL = {"bf16": 370, "fp32": 700}
+BYTES_PER_PIXEL = {"bf16": 265, "fp32": 490}
 
 
 def precisions(device: str) -> tuple[str, ...]:

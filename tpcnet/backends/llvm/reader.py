@@ -36,6 +36,14 @@ class _Inside:
 
 
 @dataclass(frozen=True)
+class _Attended:
+    """The two terms of an attention block's result, before the block's input is added."""
+
+    position: p.Node
+    mixed: p.Node
+
+
+@dataclass(frozen=True)
 class _Joined:
     parts: list[p.Load]
     replicate: bool = False
@@ -91,6 +99,10 @@ class Program:
             return self._gram(node, first, constants)
         if scope.endswith(".attention"):
             return self._attend(node, operands, constants)
+        if kind == "Add" and isinstance(last := operands[-1], _Attended):
+            # This sum waits for the weights, in half the memory of the input and its norm.
+            early = self._stored(self._apply("Add", first, last.position), ends_stage=True)
+            return self._apply("Add", early, last.mixed)
         if kind == "Conv":
             return self._convolution(node, first, *constants)
         if kind == "Resize":
@@ -250,7 +262,7 @@ class Program:
             attended = last.source
             if attended.level > first.level:
                 attended = p.Shuffled(first.channels, first.level, attended)
-            return self._apply("Add", first, attended)
+            return _Attended(first, attended)
         if not isinstance(first, _Inside):
             # The values are smaller than what they are made from, so they wait for the weights.
             return _Inside(self._stored(first, ends_stage=True))
