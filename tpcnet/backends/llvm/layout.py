@@ -70,7 +70,7 @@ def begin(name: str) -> Function:
     for start, picture in ((SOURCE, source), (RESULT, result)):
         for word in Picture:
             plan[start + word] = Record(picture)[word]
-    for field in (Header.MEASURED, Header.HELD, Header.MIX, Header.NOT_FINITE):
+    for field in (Header.MEASURED, Header.HELD, Header.MIX, Header.NOT_FINITE, Header.ALL_HELD):
         plan[field] = code.constant("i64", 0)
     for level in range(4):  # the grid of an image that is no tile
         for axis, side in enumerate((Header.HEIGHT, Header.WIDTH)):

@@ -9,7 +9,7 @@ import numpy as np
 from tpcnet.backends.llvm import program as p
 from tpcnet.backends.llvm import records as r
 from tpcnet.backends.llvm.reader import Program
-from tpcnet.backends.llvm.schedule import Stage, neighbours_below, stages_of
+from tpcnet.backends.llvm.schedule import Stage, drawing, neighbours_below, stages_of
 from tpcnet.backends.llvm.statistics import WIDEST_TILE
 from tpcnet.pixels import Image
 
@@ -27,6 +27,7 @@ class Plan:
         self._arrays: dict[int, tuple[_Link, Image]] = {}  # held, so that no id is used again
         self._kernels = {step.key: index for index, step in enumerate(program.kernel_examples)}
         self._buffers: dict[p.Tensor, _Link] = {}
+        self._drawing = drawing(program.steps)
         stages, lives = stages_of(program.steps)
         for tensor, below in neighbours_below(lives).items():
             self._add_buffer(tensor, 0, below)
@@ -72,6 +73,7 @@ class Plan:
             LAG=stage.lags[output],
             BEFORE=halo[0],
             AFTER=halo[1],
+            DRAWS=output in self._drawing,
             PLANES=output.planes,
             PAIRS=p.even(channels) // 2,
             ROWS=self._list(map(self._read, [p.Read(output, 0, 0), *step.reads])),

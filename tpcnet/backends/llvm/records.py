@@ -48,6 +48,7 @@ class Header(_FromZero):
     HELD = auto()
     MIX = auto()
     NOT_FINITE = auto()
+    ALL_HELD = auto()  # no measurement counts, so none is made
 
 
 # The header goes on with two pictures, and the 16 floats of `deploy.grid`.
@@ -85,6 +86,7 @@ class Step(_FromZero):
     LAG = auto()  # at time t it makes the row that starts at image row t − lag
     BEFORE = auto()  # image rows that it makes beyond its strip
     AFTER = auto()
+    DRAWS = auto()  # 0 where it serves only a measurement
     PLANES = auto()
     PAIRS = auto()  # of channels
     ROWS = auto()  # its output's, and then those that it reads

@@ -102,7 +102,8 @@ class FusedRunner(GraphRunner):
         strips = self._begin(self._memory.ctypes.data, *(each.ctypes.data for each in pictures))
         for field, vector in vectors.items():
             self._plan[field] = vector.ctypes.data
-        if grid is not None:
+        if grid is not None:  # a tile, whose statistics are the whole image's
+            self._plan[Header.ALL_HELD] = 1
             self._plan[GRID:HEADER_WORDS].view(np.float32)[:] = grid
         for stage in range(len(self._measures)):
             self._in_parallel(stage, strips)

@@ -60,6 +60,15 @@ def stages_of(steps: list[Step]) -> tuple[list[Stage], dict[Tensor, range]]:
     return stages, lives
 
 
+def drawing(steps: list[Step]) -> set[Tensor]:
+    """The tensors that the result needs when all statistics are given."""
+    needed = {steps[-1].output}
+    for step in reversed(steps):
+        if step.output in needed:
+            needed.update(read.tensor for read in step.reads)
+    return needed
+
+
 def neighbours_below(lives: dict[Tensor, range]) -> dict[Tensor, list[Tensor]]:
     """For each whole tensor, from the bottom of memory up, those that must end before it starts.
 
