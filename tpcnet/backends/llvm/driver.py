@@ -36,7 +36,7 @@ def run(name: str, kernels: list[Function]) -> Function:
         level, line = step[Step.LEVEL], time - step[Step.LAG]
         y, first = line >> level, (top - step[Step.BEFORE]).at_least(0)
         wanted = line.compare("sge", first) & (line < bottom + step[Step.AFTER]) & (line < height)
-        wanted &= step[Step.DRAWS].compare("sge", plan[Header.ALL_HELD])
+        wanted &= (step[Step.PURPOSES] & plan[Header.PURPOSE]) > 0
         with code.when(wanted & line.compare("eq", y << level)):
             with code.loop(step.count(Step.ROWS)) as index:
                 (rows + index * 8).store(_address(plan, step.item(Step.ROWS, index), line, strip))

@@ -10,6 +10,7 @@ from tpcnet.backends.llvm.records import (
     Buffer,
     Header,
     Picture,
+    Purpose,
     Record,
     Stage,
     Step,
@@ -70,8 +71,9 @@ def begin(name: str) -> Function:
     for start, picture in ((SOURCE, source), (RESULT, result)):
         for word in Picture:
             plan[start + word] = Record(picture)[word]
-    for field in (Header.MEASURED, Header.HELD, Header.MIX, Header.NOT_FINITE, Header.ALL_HELD):
+    for field in (Header.MEASURED, Header.HELD, Header.MIX, Header.NOT_FINITE):
         plan[field] = code.constant("i64", 0)
+    plan[Header.PURPOSE] = code.constant("i64", Purpose.EVERYTHING)
     for level in range(4):  # the grid of an image that is no tile
         for axis, side in enumerate((Header.HEIGHT, Header.WIDTH)):
             span = ((plan[side] >> level) - 1).at_least(1).cast("sitofp", "float")

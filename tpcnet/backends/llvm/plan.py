@@ -9,7 +9,7 @@ import numpy as np
 from tpcnet.backends.llvm import program as p
 from tpcnet.backends.llvm import records as r
 from tpcnet.backends.llvm.reader import Program
-from tpcnet.backends.llvm.schedule import Stage, drawing, neighbours_below, stages_of
+from tpcnet.backends.llvm.schedule import Stage, needed_for, neighbours_below, stages_of
 from tpcnet.backends.llvm.statistics import WIDEST_TILE
 from tpcnet.pixels import Image
 
@@ -27,8 +27,14 @@ class Plan:
         self._arrays: dict[int, tuple[_Link, Image]] = {}  # held, so that no id is used again
         self._kernels = {step.key: index for index, step in enumerate(program.kernel_examples)}
         self._buffers: dict[p.Tensor, _Link] = {}
-        self._drawing = drawing(program.steps)
-        stages, lives = stages_of(program.steps)
+        steps, first_scale = program.steps, program.parts.first_scale
+        early_sums = [each.sums for each in program.statistics if each.start < first_scale.stop]
+        self._needed = {
+            r.Purpose.EVERYTHING: {step.output for step in steps},
+            r.Purpose.RESULT: needed_for([steps[-1].output], steps),
+            r.Purpose.FIRST_SCALE: needed_for(early_sums, steps),
+        }
+        stages, lives = stages_of(steps)
         for tensor, below in neighbours_below(lives).items():
             self._add_buffer(tensor, 0, below)
         for stage in stages:
@@ -39,8 +45,7 @@ class Plan:
         header = self._list(self._buffers.values()), self._list(map(self._stage, stages))
         self.words = np.frombuffer(self._bytes + bytes(r.LINE), np.int64)
         self.words[[r.Header.BUFFERS, r.Header.STAGES]] = [each.position for each in header]
-        # Where the statistics that each stage measures start in their vector.
-        self.measures = [[each.start for each in self._statistics_of(stage)] for stage in stages]
+        self.stage_count = len(stages)
 
     def _add_buffer(self, tensor: p.Tensor, ring: int, below: list[p.Tensor]) -> None:
         self._buffers[tensor] = self._record(
@@ -54,10 +59,11 @@ class Plan:
 
     def _stage(self, stage: Stage) -> _Link:
         halos = stage.halos()
+        statistics = (each for each in self._program.statistics if each.sums in stage.lags)
         return self._record(
             r.Stage,
             STEPS=self._list(self._step(step, stage, halos[step.output]) for step in stage.steps),
-            STATISTICS=self._list(map(self._statistic, self._statistics_of(stage))),
+            STATISTICS=self._list(map(self._statistic, statistics)),
             BEFORE=max(before for before, _ in halos.values()),
             AFTER=max(after + stage.lags[tensor] for tensor, (_, after) in halos.items()),
         )
@@ -73,7 +79,7 @@ class Plan:
             LAG=stage.lags[output],
             BEFORE=halo[0],
             AFTER=halo[1],
-            DRAWS=output in self._drawing,
+            PURPOSES=sum(purpose for purpose, needed in self._needed.items() if output in needed),
             PLANES=output.planes,
             PAIRS=p.even(channels) // 2,
             ROWS=self._list(map(self._read, [p.Read(output, 0, 0), *step.reads])),
@@ -82,9 +88,6 @@ class Plan:
     def _read(self, read: p.Read) -> _Link:
         buffer = self._buffers[read.tensor]
         return self._words([buffer, read.first_plane, read.offset, read.clamped])
-
-    def _statistics_of(self, stage: Stage) -> list[p.Attention | p.InstanceNorm]:
-        return [each for each in self._program.statistics if each.sums in stage.lags]
 
     def _statistic(self, each: p.Attention | p.InstanceNorm) -> _Link:
         fields: dict[str, Any] = {"SUMS": self._buffers[each.sums], "START": each.start}

@@ -65,7 +65,8 @@ class Program:
         self.target = target
         self.steps: list[p.Step] = []
         self.statistics: list[p.Attention | p.InstanceNorm] = []
-        self._starts = iter(parts_of(graph).starts)
+        self.parts = parts_of(graph)
+        self._starts = iter(self.parts.starts)
         self._constants = {tensor.name: tensor for tensor in graph.proto.graph.initializer}
         self._diagonals: dict[p.Tensor, list[p.Load]] = {}
         self._needs: dict[p.Node, p.Tensor] = {}

@@ -6,12 +6,20 @@ to. A list is a count, and then that many links. Fields under "for a size" are `
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from enum import IntEnum, auto
+from enum import IntEnum, IntFlag, auto
 
 from tpcnet.backends.llvm.ir import Value
 
 MARGIN = 16  # zero lanes on either side of each plane: a convolution's padding
 LINE = 64  # bytes
+
+
+class Purpose(IntFlag):
+    """What a call wants."""
+
+    EVERYTHING = auto()
+    RESULT = auto()  # with all statistics given, as in a tile
+    FIRST_SCALE = auto()  # the statistics up to there
 
 
 class _FromZero(IntEnum):
@@ -48,7 +56,7 @@ class Header(_FromZero):
     HELD = auto()
     MIX = auto()
     NOT_FINITE = auto()
-    ALL_HELD = auto()  # no measurement counts, so none is made
+    PURPOSE = auto()
 
 
 # The header goes on with two pictures, and the 16 floats of `deploy.grid`.
@@ -86,7 +94,7 @@ class Step(_FromZero):
     LAG = auto()  # at time t it makes the row that starts at image row t − lag
     BEFORE = auto()  # image rows that it makes beyond its strip
     AFTER = auto()
-    DRAWS = auto()  # 0 where it serves only a measurement
+    PURPOSES = auto()  # a call for any other skips it
     PLANES = auto()
     PAIRS = auto()  # of channels
     ROWS = auto()  # its output's, and then those that it reads

@@ -14,13 +14,13 @@ from tpcnet.backends.llvm.jit import jit_compile
 from tpcnet.backends.llvm.module import ENTRIES
 from tpcnet.backends.llvm.plan import Plan
 from tpcnet.backends.llvm.reader import Program
-from tpcnet.backends.llvm.records import GRID, HEADER_WORDS, Header
+from tpcnet.backends.llvm.records import GRID, HEADER_WORDS, Header, Purpose
 from tpcnet.backends.llvm.statistics import NOT_FINITE
 from tpcnet.backends.llvm.target import Target
 from tpcnet.deploy.graph import Graph
 from tpcnet.deploy.grid import tile_form
 from tpcnet.deploy.interface import with_uint8_ends
-from tpcnet.deploy.statistics import measuring, measuring_first_scale, parts_of
+from tpcnet.deploy.statistics import measuring, measuring_first_scale
 from tpcnet.errors import ModelError
 from tpcnet.hardware import usable_cores
 from tpcnet.pixels import Image
@@ -39,7 +39,7 @@ class FusedRunner(GraphRunner):
         """`built` is a library made from this graph, to run in place of the cached kernels."""
         program = Program(graph, target)
         plan, locate = Plan(program), built or jit_compile(program)
-        self._plan, self._measures = plan.words, plan.measures
+        self._plan, self._stage_count = plan.words, plan.stage_count
         if built:
             ctypes.memmove(self._plan.ctypes.data, built("plan"), self._plan.nbytes)
         # These calls release the GIL.
@@ -50,7 +50,7 @@ class FusedRunner(GraphRunner):
             )
             for name, count in ENTRIES.items()
         )
-        self._parts, self._threads = parts_of(graph), threads or usable_cores()
+        self._parts, self._threads = program.parts, threads or usable_cores()
         self._pools: dict[int, ThreadPoolExecutor] = {}  # by process: threads do not survive a fork
         self._memory = np.empty(0, np.uint8)
 
@@ -61,8 +61,8 @@ class FusedRunner(GraphRunner):
         calls: dict[Any, Callable[..., list[Image]]] = {
             with_uint8_ends: self._on_bytes,
             measuring: self._on_planes,
-            measuring_first_scale: partial(self._on_planes, up_to=self._parts.first_scale.stop),
-            tile_form: lambda batch, held, grid: self._on_planes(batch, held, held * 0, grid=grid),
+            measuring_first_scale: partial(self._on_planes, purpose=Purpose.FIRST_SCALE),
+            tile_form: self._on_tile,
         }
         return _Form(calls[form])
 
@@ -75,6 +75,9 @@ class FusedRunner(GraphRunner):
             if self._enhance(image, result, {}) == NOT_FINITE:
                 raise ModelError("the network gave NaN or infinity for this image; use FP32")
         return [results]
+
+    def _on_tile(self, batch: Image, held: Image, grid: Image) -> list[Image]:
+        return self._on_planes(batch, held, held * 0, grid=grid, purpose=Purpose.RESULT)
 
     def _on_planes(self, batch: Image, *sharing: Image, **settings: Any) -> list[Image]:
         results = np.empty(batch.shape, np.float32)
@@ -92,9 +95,9 @@ class FusedRunner(GraphRunner):
         result: Image,
         vectors: dict[Header, Image],
         grid: Image | None = None,
-        up_to: int | None = None,
+        purpose: Purpose = Purpose.EVERYTHING,
     ) -> int:
-        """Both are H×W×3, with any strides. It stops once `up_to` statistics are measured."""
+        """Both are H×W×3, with any strides."""
         if (needed := self._fit(*image.shape[:2], self._threads)) > len(self._memory):
             self.release()
             self._memory = np.empty(needed, np.uint8)
@@ -102,15 +105,12 @@ class FusedRunner(GraphRunner):
         strips = self._begin(self._memory.ctypes.data, *(each.ctypes.data for each in pictures))
         for field, vector in vectors.items():
             self._plan[field] = vector.ctypes.data
-        if grid is not None:  # a tile, whose statistics are the whole image's
-            self._plan[Header.ALL_HELD] = 1
+        self._plan[Header.PURPOSE] = purpose
+        if grid is not None:
             self._plan[GRID:HEADER_WORDS].view(np.float32)[:] = grid
-        for stage in range(len(self._measures)):
+        for stage in range(self._stage_count):
             self._in_parallel(stage, strips)
             outcome: int = self._finish(stage)
-            to_come = (start for starts in self._measures[stage + 1 :] for start in starts)
-            if up_to and all(start >= up_to for start in to_come):
-                break
         return outcome
 
     def _in_parallel(self, stage: int, strips: int) -> None:

@@ -60,9 +60,9 @@ def stages_of(steps: list[Step]) -> tuple[list[Stage], dict[Tensor, range]]:
     return stages, lives
 
 
-def drawing(steps: list[Step]) -> set[Tensor]:
-    """The tensors that the result needs when all statistics are given."""
-    needed = {steps[-1].output}
+def needed_for(wanted: list[Tensor], steps: list[Step]) -> set[Tensor]:
+    """Those tensors, and all that they are made from, statistics aside."""
+    needed = set(wanted)
     for step in reversed(steps):
         if step.output in needed:
             needed.update(read.tensor for read in step.reads)
