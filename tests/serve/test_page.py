@@ -57,9 +57,9 @@ def test_on_a_phone_with_a_dropped_heic_and_then_a_bad_file(browser, server, enc
         const dataTransfer = new DataTransfer();
         dataTransfer.items.add(new File([new Uint8Array(bytes)], "a".repeat(90) + ".heic"));
         document.dispatchEvent(new DragEvent("drop", { dataTransfer }));
+        return document.getElementById("progress").checkVisibility();  // later, it may be done
     }"""
-    page.evaluate(drop, list(encoded((200, 500), ".heic")))
-    expect(page.locator("#progress")).to_be_visible()
+    assert page.evaluate(drop, list(encoded((200, 500), ".heic")))
     expect(page.locator("#before")).to_have_js_property("naturalWidth", 500)
     expect(page.locator("#after")).to_have_js_property("naturalWidth", 500)
     assert page.locator("#download").get_attribute("download").endswith("-enhanced.heic")
