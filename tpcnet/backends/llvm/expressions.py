@@ -3,7 +3,6 @@
 import operator
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import reduce
 from typing import Any
 
 from tpcnet.backends.llvm import program as p
@@ -22,11 +21,15 @@ class Tanh:
     def __call__(self, value: Any) -> Any:
         value = value.clip(-self.limit, self.limit)
         square = value * value
-        above, below = (
-            reduce(lambda total, term: total * square + term, rest, square * first + second)
-            for first, second, *rest in (self.above, self.below)
-        )
+        above, below = _polynomial(self.above, square), _polynomial(self.below, square)
         return value * above / below
+
+
+def _polynomial(coefficients: tuple[float, ...], x: Any) -> Any:
+    total = x * coefficients[0] + coefficients[1]
+    for each in coefficients[2:]:
+        total = total * x + each
+    return total
 
 
 # Minimax fits, off by at most 6e-5 and 4e-7.
