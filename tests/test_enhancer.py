@@ -1,3 +1,4 @@
+import logging
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -6,11 +7,13 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tpcnet import Enhancer, ImageError, TPCNetError
+from tpcnet.backends import backend_named
 from tpcnet.deploy.export import finish
 from tpcnet.deploy.probes import dark_photo
 from tpcnet.deploy.verify import reference_runner
 from tpcnet.errors import TooLargeError
 from tpcnet.pixels import from_unit, run_on_images, to_unit
+from tpcnet.runtime import Runtime
 
 
 @pytest.fixture(scope="module")
@@ -38,6 +41,51 @@ def test_any_size_and_type_comes_back_as_the_reference_gives_it(
 def test_the_range_comes_from_the_type(enhancer):
     faint = np.full((8, 8, 3), 200, np.uint16)
     assert np.allclose(to_unit(enhancer(faint)), enhancer(faint / 65535), atol=1e-4)
+
+
+@pytest.fixture
+def auto(monkeypatch):
+    """An enhancer for which `auto` has taken BF16."""
+    if "bf16" not in backend_named("openvino").precisions("cpu"):
+        pytest.skip("needs a CPU with BF16")
+    monkeypatch.setattr("tpcnet.enhancer.fastest_within_gate", lambda _, __, found, *___: found[0])
+    return Enhancer(device="cpu")
+
+
+@pytest.mark.parametrize("dtype", ["uint16", "float32"])
+def test_auto_runs_deep_pixels_in_fp32_unless_their_source_had_8_bits(auto, dtype, caplog):
+    photo = from_unit(to_unit(dark_photo((40, 56))), dtype)
+    exact, fast = (Enhancer(None, auto.choice.backend, each) for each in ("fp32", "bf16"))
+    assert not np.array_equal(exact(photo), fast(photo))
+    with caplog.at_level(logging.INFO, "tpcnet"):
+        for bits, same in ((8, fast), (None, exact), (10, exact), (8, fast), (16, exact)):
+            assert np.array_equal(auto(photo, bits=bits), same(photo))
+            for steady in (True, False):
+                [found] = auto.frames([photo], steady=steady, bits=bits)
+                assert np.array_equal(found, *same.frames([photo], steady=steady))
+    assert caplog.text.count("fp32 on cpu for pixels of more than 8 bits") == 1
+
+
+def test_fp32_is_loaded_late_and_one_precision_holds_memory_at_a_time(auto, monkeypatch):
+    released, photo = [], dark_photo((16, 16))
+    monkeypatch.setattr(Runtime, "release", lambda self: released.append(self.choice.precision))
+    with monkeypatch.context() as patch:
+        patch.setattr("tpcnet.enhancer.Runtime", None)
+        auto(photo), auto(to_unit(photo), bits=8)
+    auto(to_unit(photo)), auto(to_unit(photo)), auto(photo)
+    assert released == ["bf16", "fp32"]
+
+
+def test_a_precision_that_is_built_in_serves_every_depth(graph, tmp_path):
+    finish(graph, None, "fp16", uint8=False).save(tmp_path / "half.onnx")
+    half, photo = Enhancer(tmp_path / "half.onnx", "onnxruntime"), to_unit(dark_photo((16, 16)))
+    assert np.array_equal(half(photo), half(photo, bits=8))
+
+
+@pytest.mark.parametrize("bits", [0, 8.5, "8"])
+def test_a_bad_depth_is_refused(enhancer, bits):
+    with pytest.raises(TPCNetError, match="bits must be"):
+        enhancer(dark_photo((8, 8)), bits=bits)
 
 
 def test_views_and_batches(enhancer):
@@ -114,3 +162,7 @@ def test_a_fixed_uint8_graph_refuses_what_it_cannot_do(graph, tmp_path):
         enhancer(dark_photo((21, 30)))
     with pytest.raises(ImageError, match="8 bits"):
         enhancer(np.zeros((20, 30, 3), np.uint16))
+    photo = dark_photo((20, 30))
+    assert np.array_equal(
+        enhancer(photo * np.uint16(257), bits=8), enhancer(photo) * np.uint16(257)
+    )

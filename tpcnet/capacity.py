@@ -21,7 +21,7 @@ class Capacity:
         if max_memory is not None and not 0 < max_memory < math.inf:
             raise TPCNetError(f"max_memory must be above 0, in GB, not {max_memory}")
         choice = runtime.choice
-        self._runtime, self._asked = runtime, max_memory and int(1e9 * max_memory)
+        self.runtime, self._asked = runtime, max_memory and int(1e9 * max_memory)
         self._rate = backend_named(choice.backend).BYTES_PER_PIXEL[choice.precision]
         self._pixels_held = 0  # memory that we hold already does not show as free
 
@@ -32,11 +32,11 @@ class Capacity:
                 f"{height}x{width} pixels are over the limit of {MAX_PIXELS // 10**6} megapixels; "
                 "scale the image down"
             )
-        model = self._runtime.model
+        model = self.runtime.model
         if model.info and model.info.size:
             self._check_fixed_size(height, width)
             count = 1
-        if getattr(self._runtime.runner, "reports_full_memory", False):
+        if getattr(self.runtime.runner, "reports_full_memory", False):
             return count
         if model.engine:
             return min(count, self._engine_batch(height, width))
@@ -55,8 +55,12 @@ class Capacity:
             )
         return allowed // self._rate
 
+    def release(self) -> None:
+        self.runtime.release()
+        self._pixels_held = 0
+
     def _whole_pixels(self, pixels: int) -> int:
-        runtime, free = self._runtime, self._free()
+        runtime, free = self.runtime, self._free()
         if (reason := runtime.why_fixed()) is None:
             return min(self._asked or _WHOLE_BYTES, int(0.8 * free)) // self._rate
         allowed = min(self._asked or free, free)
@@ -69,11 +73,11 @@ class Capacity:
         return allowed // self._rate
 
     def _free(self) -> int:
-        gpu = getattr(self._runtime.runner, "gpu", None)
+        gpu = getattr(self.runtime.runner, "gpu", None)
         return (gpu.free_memory() if gpu else free_memory()) + self._pixels_held * self._rate
 
     def _check_fixed_size(self, height: int, width: int) -> None:
-        model = self._runtime.model
+        model = self.runtime.model
         assert model.info and model.info.size
         size, uint8 = model.info.size, model.info.uint8
         if input_shape(uint8, 1, (height, width)) != input_shape(uint8, 1, size):
@@ -83,14 +87,14 @@ class Capacity:
             )
 
     def _engine_batch(self, height: int, width: int) -> int:
-        model = self._runtime.model
+        model = self.runtime.model
         assert model.engine
         profile = model.engine.profile
         size = (height, width) if model.takes_bytes else (padded_side(height), padded_side(width))
         if profile.serves(size):
             return profile.max_batch
         too_large = size[0] > profile.largest[0] or size[1] > profile.largest[1]
-        reason = self._runtime.why_fixed() if too_large else "it is too small"
+        reason = self.runtime.why_fixed() if too_large else "it is too small"
         if reason is None:
             return 0
         raise ImageError(

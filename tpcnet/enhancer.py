@@ -5,16 +5,18 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from numbers import Integral
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from tpcnet.backends import Choice, GraphRunner
 from tpcnet.capacity import Capacity
 from tpcnet.errors import ImageError, ModelError, TPCNetError
 from tpcnet.files import StrPath
 from tpcnet.on_device import enhance_on_gpu, is_on_gpu
-from tpcnet.pixels import Image, Runner, check_image, from_unit
+from tpcnet.pixels import Image, Runner, check_image, from_unit, to_unit
 from tpcnet.runtime import Model, Runtime
 from tpcnet.selection import candidates, fastest_within_gate
 from tpcnet.sources import locate
@@ -30,9 +32,10 @@ class Enhancer:
 
     `model` is the shipped default, a checkpoint, an exported graph or an engine. `backend`,
     `precision` and `device` are honoured or refused; `auto` takes the fastest that is within its
-    parity gate on this machine, and `choice` says which. An image that needs more than
-    `max_memory` GB goes in tiles. `colour_space` and `output_gain` are for the authors'
-    checkpoints, which do not record them. Threads may share an instance; their calls take turns.
+    parity gate on this machine, and `choice` says which. Pixels of more than 8 bits then run in
+    FP32. An image that needs more than `max_memory` GB goes in tiles. `colour_space` and
+    `output_gain` are for the authors' checkpoints, which do not record them. Threads may share an
+    instance; their calls take turns.
     """
 
     def __init__(
@@ -52,14 +55,15 @@ class Enhancer:
             raise TPCNetError(f"threads must be 1 or more, not {threads}")
         self.strength = check_strength(strength)
         self.source = locate(model, colour_space, output_gain)
-        opened = Model(self.source)
-        options = candidates(self.source, opened.info, backend, device, precision)
-        self.choice: Choice = fastest_within_gate(
-            self.source, opened.info, options, threads, lambda c: Runtime(opened, c, threads).runner
+        self._model, self._threads, self._max_memory = Model(self.source), threads, max_memory
+        self.capacity = self._last_used = self._load(backend, device, precision)
+        self.runtime = self.capacity.runtime
+        self.choice: Choice = self.runtime.choice
+        self._backend = backend if self.choice.device == "cpu" else self.choice.backend
+        self._chooses_by_depth = (
+            precision == "auto" and self.choice.precision != "fp32" and self._model.runs_in_fp32
         )
-        self.runtime = Runtime(opened, self.choice, threads)
-        self.capacity = Capacity(self.runtime, max_memory)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         log.info("using %s", self.choice)
 
     @property
@@ -67,25 +71,39 @@ class Enhancer:
         return self.runtime.runner
 
     def __call__(
-        self, image: Any, strength: float | None = None, *, out: Any = None, stream: Any = None
+        self,
+        image: Any,
+        strength: float | None = None,
+        *,
+        bits: int | None = None,
+        out: Any = None,
+        stream: Any = None,
     ) -> Any:
         """H×W×3 RGB, or a batch N×H×W×3; uint8, uint16, or float in [0, 1].
 
-        Returns a new array of the same shape and type. On TensorRT the array may live on the GPU:
-        the call then returns once the work is on `stream`, and `out` may receive the result.
+        Returns a new array of the same shape and type. `bits` is the source's depth, where the
+        type overstates it. On TensorRT the array may live on the GPU: the call then returns once
+        the work is on `stream`, and `out` may receive the result.
         """
         strength = self._strength(strength)
+        _check_bits(bits)
         if not is_on_gpu(image):
             if out is not None or stream is not None:
                 raise ImageError("`out` and `stream` are for arrays on a GPU; leave them out")
-            return self._start(image, strength)()
+            return self._start(image, strength, bits)()
         if strength != 1:
             raise ImageError("an array on the GPU takes no strength but 1; copy it to the host")
         with self._lock:
-            return enhance_on_gpu(self.runtime, self.capacity, image, out, stream)
+            capacity_for = functools.partial(self._capacity_for, bits=bits)
+            return enhance_on_gpu(self.runtime, capacity_for, image, out, stream)
 
     def frames(
-        self, frames: Iterable[Image], strength: float | None = None, *, steady: bool = True
+        self,
+        frames: Iterable[Image],
+        strength: float | None = None,
+        *,
+        steady: bool = True,
+        bits: int | None = None,
     ) -> Iterator[Image]:
         """A video's H×W×3 frames, one result for each, in order and in constant memory.
 
@@ -93,60 +111,108 @@ class Enhancer:
         Without it each frame stands alone, and TensorRT copies one while it computes another.
         """
         strength = self._strength(strength)
-        return (self._steady if steady and strength else self._overlapped)(frames, strength)
+        _check_bits(bits)
+        return (self._steady if steady and strength else self._overlapped)(frames, strength, bits)
 
-    def _steady(self, frames: Iterable[Image], strength: float) -> Iterator[Image]:
-        steadier, shares_statistics = Steadier(self.runtime), not self.runtime.why_fixed()
+    def _load(self, backend: str, device: str, precision: str) -> Capacity:
+        model, threads = self._model, self._threads
+        options = candidates(self.source, model.info, backend, device, precision)
+        choice = fastest_within_gate(
+            self.source, model.info, options, threads, lambda c: Runtime(model, c, threads).runner
+        )
+        return Capacity(Runtime(model, choice, threads), self._max_memory)
+
+    @functools.cached_property
+    def _in_fp32(self) -> Capacity:
+        capacity = self._load(self._backend, self.choice.device, "fp32")
+        log.info("using %s for pixels of more than 8 bits", capacity.runtime.choice)
+        return capacity
+
+    def _capacity_for(self, dtype: DTypeLike, bits: int | None) -> Capacity:
+        """That of the runtime for such pixels. The other one gives back its working memory."""
+        deep = self._chooses_by_depth and not _is_shallow(dtype, bits)
+        capacity = self._in_fp32 if deep else self.capacity
+        if capacity is not self._last_used:
+            self._last_used.release()
+            self._last_used = capacity
+        return capacity
+
+    def _steady(
+        self, frames: Iterable[Image], strength: float, bits: int | None
+    ) -> Iterator[Image]:
+        runtime = None
         for frame in frames:
             check_image(frame, batches=False)
-            steadier.look_at(frame)
             with self._lock:
-                whole = shares_statistics and self.capacity.images_at_once(1, *frame.shape[:2])
-                result = steadier.enhance(frame) if whole else None
-            result = self._start(frame, 1.0)() if result is None else result
-            yield self._finish(frame, steadier.level(result), strength)
+                capacity = self._capacity_for(frame.dtype, bits)
+                if runtime is not capacity.runtime:
+                    runtime = capacity.runtime
+                    steadier, shares_statistics = Steadier(runtime), not runtime.why_fixed()
+                steadier.look_at(frame)
+                whole = shares_statistics and capacity.images_at_once(1, *frame.shape[:2])
+                result = steadier.enhance(frame) if whole else self._start(frame, 1.0, bits)()
+            yield _finish(frame, steadier.level(result), strength, runtime.choice)
 
-    def _overlapped(self, frames: Iterable[Image], strength: float) -> Iterator[Image]:
+    def _overlapped(
+        self, frames: Iterable[Image], strength: float, bits: int | None
+    ) -> Iterator[Image]:
         ahead = int(isinstance(self.runner, GraphRunner) and self.runner.runs_ahead)
         started: deque[Callable[[], Image]] = deque()
         for frame in frames:
             # A reader may fill the same array again while this frame is in flight.
             started.append(
-                self._start(frame.copy() if ahead and strength != 1 else frame, strength)
+                self._start(frame.copy() if ahead and strength != 1 else frame, strength, bits)
             )
             if len(started) > ahead:
                 yield started.popleft()()
         yield from (result() for result in started)
 
-    def _start(self, image: Image, strength: float) -> Callable[[], Image]:
+    def _start(self, image: Image, strength: float, bits: int | None) -> Callable[[], Image]:
         check_image(image)
         if strength == 0:
             return functools.partial(np.asarray, image.copy())
-        images = image if image.ndim == 4 else image[None]
+        images = fed = image if image.ndim == 4 else image[None]
+        if self._model.takes_bytes and image.dtype != np.uint8 and _is_shallow(image.dtype, bits):
+            fed = from_unit(to_unit(images), np.uint8)
         with self._lock:
-            step = self.capacity.images_at_once(*images.shape[:3])
+            capacity = self._capacity_for(image.dtype, bits)
+            finish = functools.partial(_finish, strength=strength, choice=capacity.runtime.choice)
+            step = capacity.images_at_once(*images.shape[:3])
             if step == len(images):
-                pending = self.runtime.submit(images)
-                return lambda: self._finish(images, pending(), strength).reshape(image.shape)
+                pending = capacity.runtime.submit(fed)
+                return lambda: finish(images, pending()).reshape(image.shape)
             result = np.empty(images.shape, image.dtype)
-            for place, part in self._in_parts(images, step):
-                result[place] = self._finish(images[place], part, strength)
+            for place, part in _in_parts(fed, capacity, step):
+                result[place] = finish(images[place], part)
         return lambda: result.reshape(image.shape)
-
-    def _in_parts(self, images: Image, step: int) -> Iterator[tuple[Any, Image]]:
-        for first in range(0, len(images), step or 1):
-            if step:
-                yield slice(first, first + step), self.runtime.submit(images[first:][:step])()
-                continue
-            tiles = enhance_in_tiles(images[first], self.runtime, self.capacity.tile_pixels())
-            yield from (((first, *place), tile) for place, tile in tiles)
-
-    def _finish(self, original: Image, result: Image, strength: float) -> Image:
-        if result.dtype.kind == "f" and not np.isfinite(result).all():
-            raise ModelError(f"{self.choice} gave NaN or infinity for this image; use FP32")
-        if strength != 1:
-            result = apply_strength(original, result, strength)
-        return from_unit(result, original.dtype) if result.dtype.kind == "f" else result
 
     def _strength(self, strength: float | None) -> float:
         return self.strength if strength is None else check_strength(strength)
+
+
+def _check_bits(bits: int | None) -> None:
+    if bits is not None and not (isinstance(bits, Integral) and bits >= 1):
+        raise TPCNetError(f"bits must be the depth of one channel, such as 8 or 10, not {bits!r}")
+
+
+def _is_shallow(dtype: DTypeLike, bits: int | None) -> bool:
+    return np.dtype(dtype) == np.uint8 or (bits is not None and bits <= 8)
+
+
+def _in_parts(images: Image, capacity: Capacity, step: int) -> Iterator[tuple[Any, Image]]:
+    for first in range(0, len(images), step or 1):
+        if step:
+            yield slice(first, first + step), capacity.runtime.submit(images[first:][:step])()
+            continue
+        tiles = enhance_in_tiles(images[first], capacity.runtime, capacity.tile_pixels())
+        yield from (((first, *place), tile) for place, tile in tiles)
+
+
+def _finish(original: Image, result: Image, strength: float, choice: Choice) -> Image:
+    if result.dtype.kind == "f" and not np.isfinite(result).all():
+        raise ModelError(f"{choice} gave NaN or infinity for this image; use FP32")
+    if strength != 1:
+        result = apply_strength(original, result, strength)
+    if result.dtype == original.dtype == np.uint8:
+        return result
+    return from_unit(to_unit(result), original.dtype)

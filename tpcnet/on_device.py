@@ -1,5 +1,6 @@
 """Enhancing an array that lives on a GPU, without a copy to the host."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -21,8 +22,10 @@ def is_on_gpu(image: Any) -> bool:
     return hasattr(image, "__cuda_array_interface__")
 
 
-def enhance_on_gpu(runtime: Runtime, capacity: Capacity, image: Any, out: Any, stream: Any) -> Any:
-    """Returns as soon as the work is on `stream`."""
+def enhance_on_gpu(
+    runtime: Runtime, capacity_for: Callable[[Any], Capacity], image: Any, out: Any, stream: Any
+) -> Any:
+    """Returns as soon as the work is on `stream`. The pixels' type decides which runtime works."""
     if runtime.choice.backend != "tensorrt":
         raise ImageError(
             f"{runtime.choice} cannot read an array on the GPU; use backend='tensorrt', "
@@ -41,6 +44,8 @@ def enhance_on_gpu(runtime: Runtime, capacity: Capacity, image: Any, out: Any, s
     if (target.shape, target.dtype) != (source.shape, source.dtype):
         raise ImageError(f"`out` must be {source.dtype} of {source.shape}, like the image")
 
+    capacity = capacity_for(source.dtype)
+    runtime, runner = capacity.runtime, capacity.runtime.runner
     of_bytes = source.dtype == np.uint8
     if not (of_bytes and runtime.model.takes_bytes):
         if reason := runtime.why_fixed():

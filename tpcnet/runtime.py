@@ -33,6 +33,11 @@ class Model:
     def takes_bytes(self) -> bool:
         return bool(self.info and self.info.uint8)
 
+    @property
+    def runs_in_fp32(self) -> bool:
+        """False where a lower precision is built in."""
+        return self.info is None or self.info.precision == "fp32"
+
     @functools.cached_property
     def graph(self) -> Graph:
         if self.engine is None:
@@ -107,12 +112,16 @@ class Runtime:
             return lambda: outputs()[0]
         return lambda: from_network(outputs()[0], *images.shape[1:3])
 
+    def release(self) -> None:
+        """Gives back all working memory. The next run takes it again."""
+        self._release_all_but(None)
+
     def _load(self, graph: Graph | None) -> Any:
         backend = backend_named(self.choice.backend)
         return backend.load(self.model.source, graph, self.choice, self._threads)
 
-    def _release_all_but(self, kept: Runner) -> None:
+    def _release_all_but(self, kept: Runner | None) -> None:
         """Each runner holds working memory of its own."""
         for runner in (self.runner, *self._forms.values()):
-            if runner is not kept and isinstance(runner, GraphRunner):
+            if runner is not kept and hasattr(runner, "release"):
                 runner.release()

@@ -74,6 +74,9 @@ class CudaGraphRunner:
             self._ended.record()
             return captured.output.cpu().numpy()
 
+    def release(self) -> None:
+        self._captured.clear()
+
     def kernel_seconds(self) -> float:
         """Of the last call, without its copies."""
         return float(self._started.elapsed_time(self._ended)) / 1000
