@@ -10,6 +10,9 @@ COLOUR_SPACES = ("ycbcr", "hvi", "lab", "hsv")
 PARTS = ("cam", "lfe", "rfe", "eq3", "eq4-5")
 MAX_WIDTH = 1024
 CHANNEL_NORM_EPSILON, ATTENTION_NORM_FLOOR = 1e-6, 1e-12
+# Photos keep the colour invariant within this. A nearly flat frame takes it past 100, and from
+# about 20 the dual blocks, which multiply unnormalised features, can overflow.
+INVARIANT_BOUND = 10.0
 SIDE_MULTIPLE = 8  # three halvings
 
 

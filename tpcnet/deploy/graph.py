@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from tpcnet.config import ModelConfig
+from tpcnet.deploy.migration import bound_invariant
 from tpcnet.errors import ModelError
 from tpcnet.files import write_atomically
 from tpcnet.sources import check_format
@@ -95,6 +96,7 @@ def load_graph(path: Path) -> Graph:
         ) from error
     if any(map(onnx.external_data_helper.uses_external_data, proto.graph.initializer)):
         raise ModelError(f"{path} keeps its weights in other files; save it as one file")
+    bound_invariant(proto)
     return Graph(proto, info)
 
 
