@@ -1,13 +1,20 @@
+import shutil
 import sys
 
+import numpy as np
 import pytest
+from onnx import numpy_helper
 
 from tpcnet import Enhancer, UnavailableError, selection
-from tpcnet.backends import Choice, openvino
+from tpcnet.backends import Choice, llvm, openvino
 from tpcnet.deploy import parity
+from tpcnet.deploy.export import finish
 from tpcnet.deploy.half import to_half
 from tpcnet.deploy.probes import dark_photo
+from tpcnet.deploy.session import Evaluator
+from tpcnet.errors import ParityError
 from tpcnet.hardware import gpu_problem
+from tpcnet.sources import DEFAULT_GRAPH
 from tpcnet.trial import Trial
 
 needs_no_gpu = pytest.mark.skipif(gpu_problem() is None, reason="this machine has a GPU")
@@ -95,3 +102,92 @@ def test_past_our_own_kernels_only_intels_cpus_are_worth_more_tries(cpu, tries, 
     loaded = []
     Trial(None, lambda choice: loaded.append(choice) or (lambda batch: batch)).winner(options)
     assert loaded == [options[-1], *options][:tries]
+
+
+def another_epsilon(proto, factor=100):
+    for tensor in proto.graph.initializer:
+        if tensor.name.endswith("inverse_deviation.variance.bias"):
+            values = numpy_helper.to_array(tensor) * np.float32(factor)
+            tensor.CopyFrom(numpy_helper.from_array(values, tensor.name))
+
+
+def another_resize(proto):
+    node = next(each for each in proto.graph.node if each.name == "up_colour.2/Resize_1")
+    next(each for each in node.attribute if each.name == "mode").s = b"nearest"
+
+
+def a_depthwise_bias(proto):
+    node = next(each for each in proto.graph.node if each.name == "decoder.2.cam.iel.a.1/Conv_1")
+    proto.graph.initializer.append(numpy_helper.from_array(np.full(32, 0.1, np.float32), "extra"))
+    node.input.append("extra")
+
+
+@pytest.fixture
+def edited(graph, tmp_path):
+    def save(edit):
+        edit(proto := graph.copy_proto())
+        graph.changed(proto).save(tmp_path / "edited.onnx")
+        return tmp_path / "edited.onnx"
+
+    return save
+
+
+@pytest.mark.parametrize(
+    ("edit", "precision"),
+    [(another_epsilon, "auto"), (another_resize, "fp32"), (a_depthwise_bias, "auto")],
+)
+def test_a_named_backend_that_misreads_a_graph_is_refused(edit, precision, edited):
+    with pytest.raises(ParityError, match=r"llvm fp32 .* outside the FP32 .*--backend onnxruntime"):
+        Enhancer(edited(edit), "llvm", precision)
+
+
+def test_auto_and_the_remedy_run_an_edited_graph_as_written(edited):
+    path, photo = edited(a_depthwise_bias), dark_photo((40, 56))
+    for enhancer in (Enhancer(path, precision="fp32", device="cpu"), Enhancer(path, "onnxruntime")):
+        expected = Evaluator(enhancer.runtime.graph).enhance(photo[None])[0]
+        assert np.abs(enhancer(photo) - 255 * expected).max() < 0.6
+
+
+def test_a_loose_gate_hides_no_misreading(edited):
+    if "bf16" not in llvm.precisions("cpu"):
+        pytest.skip("needs a CPU with BF16")
+    path, photo = edited(lambda proto: another_epsilon(proto, 2)), dark_photo((128, 192))
+    exact, misread = Enhancer(path, "onnxruntime"), Enhancer(None, "llvm", "bf16")
+    assert parity.measure(misread(photo)[None], exact(photo / 255)[None]).passes("bf16")
+    with pytest.raises(ParityError, match="FP32 gate"):
+        Enhancer(path, "llvm", "bf16")
+
+
+def test_a_named_precision_is_held_to_its_own_gate(edited, monkeypatch, fresh_cache):
+    monkeypatch.setitem(parity.MIN_PSNR, "bf16", 200)
+    monkeypatch.setattr(openvino, "precisions", lambda _: ("bf16", "fp32"))
+    with pytest.raises(ParityError, match=r"outside the BF16 gate.*--precision fp32"):
+        Enhancer(edited(lambda _: None), "openvino", "bf16")
+
+
+def test_a_graph_is_checked_once_for_its_content(edited, monkeypatch):
+    Enhancer(edited(lambda _: None), "llvm", "fp32")
+    with monkeypatch.context() as patch:
+        patch.delattr(selection, "Trial")
+        Enhancer(edited(lambda _: None), "llvm", "fp32")
+    with pytest.raises(ParityError):
+        Enhancer(edited(another_resize), "llvm", "fp32")
+
+
+def test_the_shipped_graph_is_never_checked(monkeypatch, fresh_cache, tmp_path):
+    monkeypatch.delattr(selection, "Trial")
+    for model in (None, shutil.copy(DEFAULT_GRAPH, tmp_path)):
+        assert Enhancer(model, "llvm", "fp32").choice.backend == "llvm"
+
+
+@pytest.mark.parametrize(("precision", "uint8"), [("fp32", True), ("fp16", True), ("int8", False)])
+def test_rounding_on_both_sides_is_no_miss(precision, uint8, graph, tmp_path):
+    finish(graph, None, precision, uint8).save(tmp_path / "a.onnx")
+    assert Enhancer(tmp_path / "a.onnx", "openvino", precision).choice.backend == "openvino"
+
+
+def test_a_fixed_graph_too_large_to_check_says_so(graph, tmp_path, monkeypatch, caplog):
+    finish(graph, (64, 64), "fp32", uint8=False).save(tmp_path / "a.onnx")
+    monkeypatch.setattr("tpcnet.hardware.free_memory", lambda: 10**6)
+    Enhancer(tmp_path / "a.onnx", "onnxruntime")
+    assert "too little memory is free to hold" in caplog.text

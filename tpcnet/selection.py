@@ -4,12 +4,16 @@ import contextlib
 import importlib.metadata
 import json
 import logging
+import math
 from collections.abc import Callable
 from dataclasses import asdict
 
 from tpcnet import hardware
 from tpcnet.backends import BACKENDS, DEVICES, PRECISIONS, Choice, backend_named
+from tpcnet.deploy.cache import graph_for
 from tpcnet.deploy.graph import GraphInfo
+from tpcnet.deploy.probes import CHECK_BYTES_PER_PIXEL
+from tpcnet.deploy.session import Evaluator
 from tpcnet.errors import TPCNetError, UnavailableError
 from tpcnet.files import cache_dir, sha256, write_json
 from tpcnet.pixels import Runner
@@ -88,21 +92,45 @@ def fastest_within_gate(
     threads: int | None,
     load: Callable[[Choice], Runner],
 ) -> Choice:
-    """Tries the options once for a model and a machine, and remembers the winner."""
-    if len(options) == 1:
+    """Tries the options once for a model and a machine, and remembers the winner.
+
+    A graph that we did not ship is held against ONNX Runtime, even where there is only one option.
+    """
+    runs_graph = source.kind != "engine" and any(option.backend != "torch" for option in options)
+    needs_judge = runs_graph and not source.is_shipped
+    if len(options) == 1 and not needs_judge:
         return options[0]
-    versions = [__version__, *(version_of(option.backend) for option in options)]
+    backends = [option.backend for option in options] + ["onnxruntime"] * needs_judge
+    versions = [__version__, *map(version_of, backends)]
     cpu = [hardware.cpu_name(), hardware.cpu_flags(), hardware.usable_cores(), threads]
     question = [source.digest(), options, versions, cpu, hardware.gpu_name()]
     path = cache_dir() / "choices" / f"{sha256(repr(question).encode())[:32]}.json"
     with contextlib.suppress(OSError, ValueError, TypeError):
         if (remembered := Choice(**json.loads(path.read_text()))) in options:
             return remembered
-    log.info("finding the fastest backend for this machine (a few seconds, once)")
-    winner = Trial(info, load).winner(options)
+    if len(options) == 1:
+        log.info("checking %s on this model (a few seconds, once)", options[0])
+    else:
+        log.info("finding the fastest backend for this machine (a few seconds, once)")
+    if needs_judge and not _judge_fits(info):
+        log.warning("too little memory is free to hold %s against ONNX Runtime", source.path)
+        return options[0] if len(options) == 1 else Trial(info, load).winner(options)
+    winner = Trial(info, load, _judge(source) if needs_judge else None).winner(options)
     with contextlib.suppress(OSError):  # a read-only cache costs time, nothing more
         write_json(path, asdict(winner))
     return winner
+
+
+def _judge(source: ModelSource) -> Runner:
+    """Not the `onnxruntime` backend, which respells a graph and so could misread it too."""
+    backend_named("onnxruntime").precisions("cpu")  # raises if it is missing
+    return Evaluator(graph_for(source))
+
+
+def _judge_fits(info: GraphInfo | None) -> bool:
+    """A fixed graph can be tried only at its own size, however large."""
+    size = info and info.size
+    return not size or math.prod(size) * CHECK_BYTES_PER_PIXEL <= hardware.free_memory()
 
 
 def version_of(backend: str) -> str:

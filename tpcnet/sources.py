@@ -1,5 +1,6 @@
 """The one door for models: what a path holds, told without loading it."""
 
+import filecmp
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -45,6 +46,13 @@ class ModelSource:
     @property
     def is_default(self) -> bool:
         return self == ModelSource(DEFAULT_CHECKPOINT, "safetensors")
+
+    @property
+    def is_shipped(self) -> bool:
+        """Whether its graph is the one that our own tests hold against every backend."""
+        if self.kind == "onnx":
+            return filecmp.cmp(self.path, DEFAULT_GRAPH, shallow=False)
+        return self.is_default
 
     def digest(self) -> str:
         return sha256(self.path.read_bytes() + f"{self.colour_space} {self.output_gain}".encode())
