@@ -1,14 +1,18 @@
+import itertools
 import json
 import os
+import shutil
 
 import pytest
 import safetensors.torch
 import torch
 
-from tpcnet import ModelError
+from tpcnet import Enhancer, ModelError
 from tpcnet.model import TPCNet, load_checkpoint, save_checkpoint
 from tpcnet.model.checkpoint import weights_digest
-from tpcnet.sources import DEFAULT_CHECKPOINT
+from tpcnet.model.colour import HSV
+from tpcnet.model.plausibility import enhances_sensibly
+from tpcnet.sources import DEFAULT_CHECKPOINT, SAMPLE_PHOTO
 
 
 def test_a_checkpoint_describes_itself_and_loses_nothing(tiny_config, tmp_path):
@@ -46,7 +50,7 @@ def test_format_1_stays_readable(tiny_config, tmp_path):
 def test_the_authors_files_load_however_they_are_wrapped(wrap, authors_weights, tmp_path):
     torch.save(authors_weights("ycbcr"), tmp_path / "bare.pth")
     torch.save(wrap(authors_weights("ycbcr")), tmp_path / "wrapped.pth")
-    bare, wrapped = (load_checkpoint(tmp_path / name) for name in ("bare.pth", "wrapped.pth"))
+    bare, wrapped = (load_checkpoint(tmp_path / f"{n}.pth", "ycbcr") for n in ("bare", "wrapped"))
     assert weights_digest(bare) == weights_digest(wrapped)
 
 
@@ -110,3 +114,66 @@ def test_foreign_and_broken_weights_are_refused(reference, tmp_path):
     }.items():
         with pytest.raises(ModelError, match=message):
             load_checkpoint(tmp_path / name)
+
+
+@pytest.fixture
+def pth_in(reference, tmp_path):
+    """The shipped weights, with their head set to brighten in another colour space."""
+
+    def save(space):
+        weights = {key: value.clone() for key, value in reference.state_dict().items()}
+        weights["head.chroma.weight"] *= space == "ycbcr"
+        weights["head.brightness.weight"] *= 100 if space == "lab" else 1
+        torch.save(weights, tmp_path / f"{space}.pth")
+        return tmp_path / f"{space}.pth"
+
+    return save
+
+
+@pytest.mark.parametrize("gain", [None, 0.1, 8])
+def test_ycbcr_weights_need_no_name_whatever_the_gain(gain, pth_in, shared):
+    for path in (pth_in("ycbcr"), shared / "parity/trained.pth"):
+        assert load_checkpoint(path, None, gain).config.colour_space == "ycbcr"
+
+
+def test_lab_weights_are_refused_until_a_space_is_named(pth_in):
+    with pytest.raises(ModelError, match="--colour-space"):
+        load_checkpoint(pth_in("lab"))
+    assert enhances_sensibly(load_checkpoint(pth_in("lab"), "lab"))
+    assert load_checkpoint(pth_in("lab"), "ycbcr").config.colour_space == "ycbcr"
+
+
+def test_hsv_weights_are_refused_for_their_colours(pth_in):
+    """Trained in HSV, the chroma head lowers saturation, which YCbCr reads as less red."""
+    model = load_checkpoint(pth_in("hsv"), "ycbcr")
+    paler = torch.tensor([0, -0.3])[:, None, None]
+    model.head.chroma.register_forward_hook(lambda _, __, change: change + paler)
+    assert not enhances_sensibly(model)
+    model.colour_space, model.head.brightness_first = HSV(), False
+    assert enhances_sensibly(model)
+
+
+@pytest.mark.parametrize("backend", ["auto", "llvm", "openvino", "onnxruntime", "torch"])
+def test_no_backend_assumes_a_wrong_colour_space(backend, pth_in):
+    with pytest.raises(ModelError, match="--colour-space"):
+        Enhancer(pth_in("lab"), backend)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ("enhance", SAMPLE_PHOTO, "-o", "out.png", "--model", "lab.pth"),
+        ("export", "--weights", "lab.pth", "-o", "out.onnx"),
+        ("verify", "lab.pth"),
+        ("eval", "pairs", "--model", "lab.pth"),
+        ("train", "pairs", "--init", "lab.pth"),
+    ],
+)
+def test_no_command_assumes_a_wrong_colour_space(command, pth_in, cli, tmp_path):
+    pth_in("lab")
+    for side, name in itertools.product(("low", "high"), "abc"):
+        (tmp_path / "pairs" / side).mkdir(parents=True, exist_ok=True)
+        shutil.copy(SAMPLE_PHOTO, tmp_path / "pairs" / side / f"{name}.jpg")
+    result = cli(*command)
+    assert result.status == 1
+    assert "--colour-space" in result.err

@@ -18,6 +18,7 @@ from tpcnet.errors import ModelError
 from tpcnet.files import StrPath, write_atomically
 from tpcnet.model.authors import our_key
 from tpcnet.model.network import TPCNet
+from tpcnet.model.plausibility import enhances_sensibly
 from tpcnet.sources import CHECKPOINT_FORMAT, ModelSource, locate, read_checkpoint_config
 
 _WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model")
@@ -37,7 +38,8 @@ def load_checkpoint(
     """The network in a checkpoint (the shipped one by default), in FP32, ready for inference.
 
     The authors' files record no gain, and no colour space unless it is HVI: they are taken as
-    YCbCr with a gain of 1, like every published one, unless told otherwise.
+    YCbCr with a gain of 1, like every published one, unless told otherwise. One that does not
+    enhance the sample photo that way is refused until its colour space is named.
     """
     source = locate(path, colour_space, output_gain)
     if source.kind == "safetensors":
@@ -63,7 +65,15 @@ def load_checkpoint(
         config = replace(config, output_gain=output_gain)
     _check_tensors(source.path, tensors, model := _blank(config))
     model.load_state_dict(tensors)
-    return model.eval()
+    model.eval()
+    is_assumed = source.kind == "pth" and colour_space is None and config.colour_space == "ycbcr"
+    if is_assumed and not enhances_sensibly(model):
+        raise ModelError(
+            f"{source.path} does not record its colour space, and as YCbCr it does not enhance the "
+            "sample photo sensibly; name the one that it was trained in with --colour-space lab, "
+            "hsv or ycbcr (colour_space= in Python)"
+        )
+    return model
 
 
 def load_source(source: ModelSource) -> TPCNet:
