@@ -4,7 +4,8 @@
 writes their code, for any size. `schedule` runs the steps between two whole-image statistics row
 by row, so that what lies between them never leaves the cache. `plan` writes all that down as
 `records`, which the generated `layout`, `driver` and `statistics` follow. So a caller in any
-language only lends memory and threads: `runner` does in Python, and `library` serves C++.
+language only lends memory and threads: `runner` and `threads` do in Python, and `library`
+serves C++.
 """
 
 import platform

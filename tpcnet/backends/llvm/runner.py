@@ -1,9 +1,7 @@
 """Running a compiled plan: stage by stage, with a thread for each strip of the image."""
 
 import ctypes
-import os
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import partial
 from typing import Any
 
@@ -17,6 +15,7 @@ from tpcnet.backends.llvm.reader import Program
 from tpcnet.backends.llvm.records import GRID, HEADER_WORDS, Header, Purpose
 from tpcnet.backends.llvm.statistics import NOT_FINITE
 from tpcnet.backends.llvm.target import Target
+from tpcnet.backends.llvm.threads import Threads
 from tpcnet.deploy.graph import Graph
 from tpcnet.deploy.grid import tile_form
 from tpcnet.deploy.interface import with_uint8_ends
@@ -43,15 +42,16 @@ class FusedRunner(GraphRunner):
         if built:
             ctypes.memmove(self._plan.ctypes.data, built("plan"), self._plan.nbytes)
         # These calls release the GIL.
-        self._fit, self._begin, self._run, self._finish = (
+        self._fit, self._begin, self._finish = (
             partial(
                 ctypes.CFUNCTYPE(ctypes.c_int64, *count * [ctypes.c_int64])(locate(name)),
                 self._plan.ctypes.data,
             )
             for name, count in ENTRIES.items()
+            if name != "run"
         )
         self._parts, self._threads = program.parts, threads or usable_cores()
-        self._pools: dict[int, ThreadPoolExecutor] = {}  # by process: threads do not survive a fork
+        self._strips = Threads(target, locate("run"), self._plan.ctypes.data)
         self._memory = np.empty(0, np.uint8)
 
     def run(self, *inputs: Image) -> list[Image]:
@@ -109,19 +109,9 @@ class FusedRunner(GraphRunner):
         if grid is not None:
             self._plan[GRID:HEADER_WORDS].view(np.float32)[:] = grid
         for stage in range(self._stage_count):
-            self._in_parallel(stage, strips)
+            self._strips.run(stage, strips)
             outcome: int = self._finish(stage)
         return outcome
-
-    def _in_parallel(self, stage: int, strips: int) -> None:
-        if os.getpid() not in self._pools:
-            self._pools = {os.getpid(): ThreadPoolExecutor(self._threads, "tpcnet")}
-        pool, others = self._pools[os.getpid()], list[Future[None]]()
-        try:
-            others += (pool.submit(self._run, stage, strip) for strip in range(1, strips))
-            self._run(stage, 0)
-        finally:
-            wait(others)  # after Ctrl-C too: they write to memory that would be freed
 
 
 def _picture(array: Image) -> tuple[int, ...]:
