@@ -8,7 +8,9 @@ from pathlib import Path
 
 import psutil
 import pytest
+from PIL import Image
 
+from tests.media.tagged import P3_PROFILE
 from tpcnet.deploy.probes import dark_photo
 from tpcnet.media.photo import Photo, write_photo
 
@@ -44,6 +46,8 @@ def test_with_a_worker_killed_every_output_is_there_once_as_on_one_machine(cli, 
             Photo(dark_photo((64, 80), 0.5 + index / 20)), Path(f"in/{index % 3}/{index}.png")
         )
     Path("in/bad.jpg").touch()
+    Image.fromarray(dark_photo((64, 80))).save("in/odd.jpg", icc_profile=b"junk")
+    Image.fromarray(dark_photo((64, 80))).save("in/0/0.png", icc_profile=P3_PROFILE)
     command = [sys.executable, "-m", "tpcnet", "enhance", "in", "-o", "many", *SETTINGS]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": environment}
     with subprocess.Popen([*command, "--ray", address], **pipes) as job:
@@ -60,8 +64,10 @@ def test_with_a_worker_killed_every_output_is_there_once_as_on_one_machine(cli, 
     cli("enhance", "in", "-o", "one", *SETTINGS)
     assert len(files("one")) == 40
     assert files("many") == files("one")
-    assert "40 already done" in cli("enhance", "in", "-o", "many", *SETTINGS).out
+    assert "41 already done" in cli("enhance", "in", "-o", "many", *SETTINGS).out
     assert len(list(Path("many").glob("*.jsonl"))) == 1
 
+    again = [*command[:4], "in/odd.jpg", "-o", "odd", *SETTINGS, "--ray", address]
+    assert "odd.jpg has a colour profile that is damaged" in subprocess.run(again, **pipes).stderr
     too_many = subprocess.run([*command, "--ray", address, "--workers", "5"], **pipes)
     assert "CPUs for 2 workers" in too_many.stderr

@@ -6,6 +6,11 @@ from pathlib import Path
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.media.tagged import LINEAR, saved, viewed
+from tpcnet.deploy.probes import dark_photo
+from tpcnet.media.gamut import SRGB
+from tpcnet.media.icc import profile_of
+
 TOKEN = "0123456789abcdef"
 
 
@@ -150,3 +155,11 @@ def test_a_full_queue_a_stalled_upload_health_and_sigterm(serving, encoded):
         server.process.terminate()
         assert not all(each.done() for each in large)
         assert [each.result().status_code for each in large] == [200, 200]
+
+
+def test_a_photo_in_another_profile_gets_the_look_of_its_srgb_twin(server):
+    dark = dark_photo((40, 60))
+    linear = saved(SRGB.convert(dark, LINEAR, "uint16"), ".png", profile_of(LINEAR))
+    twins = (server.client.post("/enhance", content=each) for each in (saved(dark, ".png"), linear))
+    expected, found = (viewed(answer.content) for answer in twins)
+    assert abs(found - expected).mean() < 1

@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.media.tagged import by_pillow
+from tpcnet.deploy.probes import dark_photo
+
 expect.set_options(timeout=60_000)
 
 
@@ -79,3 +82,13 @@ def test_it_asks_for_the_token(browser, serving, encoded):
         expect(page.locator("#token")).to_be_focused()
         page.keyboard.type("0123456789abcdef\n")
         expect(page.locator("#download")).to_be_visible()
+
+
+def test_both_halves_are_the_same_way_up_and_a_note_is_shown(browser, server):
+    xmp = b'<rdf:Description tiff:Orientation="6"/>'
+    page = browser.new_page()
+    page.goto(server.url)
+    choose(page, "a.jpg", by_pillow(dark_photo((20, 30)), "jpeg", xmp=xmp, icc_profile=b"junk"))
+    expect(page.locator("#status")).to_contain_text("profile that is damaged; it was ignored")
+    for half in "#before", "#after":
+        expect(page.locator(half)).to_have_js_property("naturalHeight", 30)

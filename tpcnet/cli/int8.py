@@ -41,7 +41,7 @@ def calibration_photos(options: argparse.Namespace, int8: bool) -> list[Case]:
     files = photos_in(options.calibrate or [])
     count = min(len(files), _MOST_PHOTOS)
     spread = [files[index * len(files) // count] for index in range(count)]
-    digests = (digest(read_photo(file).rgb, _PHOTO_SIZE, 64) for file in spread)
+    digests = (digest(read_photo(file).srgb(), _PHOTO_SIZE, 64) for file in spread)
     return [
         Case(file.name, from_unit(to_unit(photo), "uint8")[None])
         for file, photo in zip(spread, digests, strict=True)

@@ -36,7 +36,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     source = locate(options.model, options.colour_space, options.output_gain)
-    photos = [Case(str(file), read_photo(file).rgb[None]) for file in photos_in(options.images)]
+    photos = [
+        Case(str(file), read_photo(file).srgb(rounded=True)[None])
+        for file in photos_in(options.images)
+    ]
     enhancer = None
     if source.kind == "onnx" and {options.backend, options.precision, options.device} == {"auto"}:
         # With no runtime named, a graph is judged as written, with FP16 really rounded.

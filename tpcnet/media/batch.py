@@ -1,7 +1,7 @@
 """Carrying out a plan. A file that fails is reported, and the rest go on."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -9,15 +9,27 @@ from typing import TypeVar
 from tpcnet.enhancer import Enhancer
 from tpcnet.errors import TPCNetError
 from tpcnet.files import replacing, sha256
+from tpcnet.media.codecs import is_out_of_memory
 from tpcnet.media.formats import format_of_name, is_video
 from tpcnet.media.ledger import Ledger, Origin, Status
 from tpcnet.media.overlap import WriteBehind, read_ahead
-from tpcnet.media.photo import Photo, check_holds, encode_photo, open_file, open_photo
+from tpcnet.media.photo import (
+    Photo,
+    check_holds,
+    encode_photo,
+    open_file,
+    open_photo,
+    with_notes_logged,
+)
 from tpcnet.media.plan import Task
+from tpcnet.media.relight import relight
 from tpcnet.media.sheets import side_by_side
 
 Result = TypeVar("Result")
 OnFrame = Callable[[int, int | None], None]  # frames done, and in all if the file tells
+
+# Raise it when a fix changes what a file's result should be: older results are then made again.
+_REVISION = 1
 
 
 @dataclass(frozen=True)
@@ -46,6 +58,7 @@ class Batch:
     ) -> None:
         self._enhancer, self._ledger, self._overwrite = enhancer, ledger, overwrite
         self._settings = f"{enhancer.source.digest()} {enhancer.choice} {enhancer.strength}"
+        self._settings += f" revision {_REVISION}"
         self._steady = steady
 
     def run(self, tasks: Iterable[Task], on_frame: OnFrame = lambda *_: None) -> Iterator[Outcome]:
@@ -72,7 +85,7 @@ class Batch:
                 origin = Origin.of(task.source, sha256(settings.encode()))
                 if not self._overwrite and self._is_done(task, self._ledger, origin):
                     return Outcome(task, already_done=True)
-            photo = header.decode() if header else None
+            photo = with_notes_logged(header.decode()) if header else None
         if photo:
             check_holds(format_of_name(task.output), photo, task.output)
         return _Opened(task, origin, photo)
@@ -90,7 +103,7 @@ class Batch:
     def _enhance(self, opened: _Opened, on_frame: OnFrame) -> Outcome | Callable[[], Outcome]:
         task, dark = opened.task, opened.photo
         if dark:
-            return partial(self._write, opened, dark, replace(dark, rgb=self._enhancer(dark.rgb)))
+            return partial(self._write, opened, dark, relight(self._enhancer, dark))
         from tpcnet.media.video import enhance_video
 
         with replacing(task.output) as draft:
@@ -98,8 +111,8 @@ class Batch:
             self._record(task.output, draft, opened.origin)
         return Outcome(task)
 
-    def _write(self, opened: _Opened, dark: Photo, bright: Photo) -> Outcome:
-        task = opened.task
+    def _write(self, opened: _Opened, dark: Photo, finish: Callable[[], Photo]) -> Outcome:
+        task, bright = opened.task, finish()
         for output in task.outputs:
             photo = bright if output == task.output else side_by_side(dark, bright)
             content = encode_photo(photo, format_of_name(output), output)
@@ -116,6 +129,11 @@ class Batch:
 def _attempt(task: Task, step: Callable[[], Result]) -> Result | Outcome:
     try:
         return step()
-    except (TPCNetError, OSError) as error:
+    except Exception as error:
+        if not isinstance(error, TPCNetError) and is_out_of_memory(error):
+            advice = "free some, or scale the picture down"
+            return Outcome(task, f"{task.source}: there is too little memory for it; {advice}")
+        if not isinstance(error, TPCNetError | OSError):
+            raise
         named = str(task.source) in str(error)
         return Outcome(task, str(error) if named else f"{task.source}: {error}")

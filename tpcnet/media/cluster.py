@@ -2,9 +2,11 @@
 
 import logging
 import os
+import queue
 import secrets
 from collections.abc import Iterator
 from dataclasses import replace
+from logging.handlers import QueueHandler
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,8 @@ from tpcnet.errors import TPCNetError, UnavailableError, require
 from tpcnet.media.batch import Batch, Outcome
 from tpcnet.media.ledger import Ledger
 from tpcnet.media.plan import Plan, Task
+
+log = logging.getLogger(__name__)
 
 _FILES_PER_BLOCK = 8  # what a worker takes at once, and so what is tried again if it dies
 _THREADS = 4  # more workers with few threads each use a CPU better
@@ -90,6 +94,8 @@ def _run(
     for row in rows.iter_rows():
         if row["index"] < 0:
             raise TPCNetError(f"a worker cannot start: {os.fsdecode(row['error'])}")
+        for note in os.fsdecode(row["notes"]).splitlines():
+            log.warning("%s", note)
         error = os.fsdecode(row["error"]) or None
         yield Outcome(work.tasks[row["index"]], error, row["already_done"])
     Ledger(folder).gather()
@@ -100,6 +106,10 @@ class _Worker:
         self, tasks: list[Task], folder: Path, settings: dict[str, Any], batch: dict[str, bool]
     ) -> None:
         self._tasks, self._problem = tasks, ""
+        # A worker's log reaches nobody, so its warnings travel with its results.
+        self._warnings: queue.SimpleQueue[logging.LogRecord] = queue.SimpleQueue()
+        (handler := QueueHandler(self._warnings)).setLevel(logging.WARNING)
+        logging.getLogger("tpcnet").addHandler(handler)
         try:
             # Appending to one file from several machines is not safe on NFS.
             ledger = Ledger(folder, writer=secrets.token_hex(4))
@@ -109,17 +119,20 @@ class _Worker:
 
     def __call__(self, block: dict[str, int]) -> list[dict[str, Any]]:
         if self._problem:
-            return [_row(-1, self._problem, False)]
+            return [self._row(-1, self._problem, False)]
         tasks = self._tasks[block["first"] : block["last"]]
         return [
-            _row(block["first"] + tasks.index(outcome.task), outcome.error, outcome.already_done)
+            self._row(
+                block["first"] + tasks.index(outcome.task), outcome.error, outcome.already_done
+            )
             for outcome in self._batch.run(tasks)
         ]
 
-
-def _row(index: int, error: str | None, already_done: bool) -> dict[str, Any]:
-    """A file's name need not be valid text, so messages travel as bytes."""
-    return {"index": index, "error": os.fsencode(error or ""), "already_done": already_done}
+    def _row(self, index: int, error: str | None, already_done: bool) -> dict[str, Any]:
+        """A file's name need not be valid text, so messages travel as bytes."""
+        notes = [self._warnings.get().getMessage() for _ in range(self._warnings.qsize())]
+        messages = {"error": os.fsencode(error or ""), "notes": os.fsencode("\n".join(notes))}
+        return {"index": index, "already_done": already_done, **messages}
 
 
 def _absolute(task: Task) -> Task:

@@ -12,19 +12,21 @@ class Format:
     suffixes: tuple[str, ...]
     alpha: bool = True
     bits: int = 8
+    grey: bool = True  # as our encoder writes it: a format without gets three equal channels
+    cmyk: bool = False
 
     @property
     def media_type(self) -> str:
         return f"image/{self.name}"
 
 
-JPEG = Format("jpeg", (".jpg", ".jpeg", ".jpe", ".jfif"), alpha=False)
+JPEG = Format("jpeg", (".jpg", ".jpeg", ".jpe", ".jfif"), alpha=False, cmyk=True)
 PNG = Format("png", (".png",), bits=16)
-TIFF = Format("tiff", (".tif", ".tiff"), bits=16)
-WEBP = Format("webp", (".webp",))
+TIFF = Format("tiff", (".tif", ".tiff"), bits=16, cmyk=True)
+WEBP = Format("webp", (".webp",), grey=False)
 BMP = Format("bmp", (".bmp",), alpha=False)
 HEIC = Format("heic", (".heic", ".heif", ".hif"), bits=12)
-AVIF = Format("avif", (".avif",), bits=12)
+AVIF = Format("avif", (".avif",), bits=12, grey=False)
 FORMATS = (JPEG, PNG, TIFF, WEBP, BMP, HEIC, AVIF)
 NAMES = "JPEG, PNG, TIFF, WebP, BMP, HEIC or AVIF"
 

@@ -43,11 +43,12 @@ class Curve:
     d: float = 0.0
     e: float = 0.0
     f: float = 0.0
-    samples: tuple[float, ...] = ()
+    samples: bytes = b""  # float32; as bytes they are quick to hash
 
     def light(self, values: Image) -> Image:
         if self.samples:
-            return np.interp(values, np.linspace(0, 1, len(self.samples)), self.samples)
+            samples = np.frombuffer(self.samples, np.float32)
+            return np.interp(values, np.linspace(0, 1, len(samples)), samples)
         power = np.maximum(self.a * values + self.b, 0) ** self.gamma + self.e
         return np.where(values >= self.d, power, self.c * values + self.f).clip(0, 1)
 
@@ -64,10 +65,19 @@ class Space:
     def of(cls, chromaticities: Chromaticities, curve: Curve) -> "Space":
         x, y = np.reshape(chromaticities, (4, 2)).T
         points = np.array([x, y, 1 - x - y])
-        primaries, white = points[:, :3], points[:, 3] / y[3]
+        primaries, white = points[:, :3], points[:, 3] * (1 / float(y[3]))
         to_xyz = primaries * np.linalg.solve(primaries, white)
         to_d50 = np.linalg.inv(_BRADFORD) * (_BRADFORD @ D50 / (_BRADFORD @ white)) @ _BRADFORD
         return cls(tuple(map(tuple, (to_d50 @ to_xyz).tolist())), (curve,) * 3)
+
+    @property
+    def is_sound(self) -> bool:
+        """Its curves rise, and its primaries make colours and a white. A damaged tag's may not."""
+        with np.errstate(all="ignore"):
+            lights = [curve.light(np.linspace(0, 1, 256)) for curve in self.curves]
+        rise = all(np.isfinite(light).all() and light[-1] > light[0] + 0.5 for light in lights)
+        white = np.linalg.solve(SRGB.colorants, self.colorants).sum(1)
+        return bool(rise and abs(np.linalg.det(self.colorants)) > 1e-3 and white.min() > 0.1)
 
     @functools.cached_property
     def is_srgb(self) -> bool:
@@ -83,12 +93,15 @@ class Space:
 
         The default has 16 bits whatever `rgb` has: rounding a dark picture twice would band it.
         """
-        if self.is_srgb:
-            return rgb
-        srgb = np.empty(rgb.shape, dtype)
+        return rgb if self.is_srgb else self.convert(rgb, SRGB, dtype)
+
+    def convert(self, rgb: Image, target: "Space", dtype: DTypeLike) -> Image:
+        """Colours that `target` does not have are clipped."""
+        converted = np.empty(rgb.shape, dtype)
+        matrix = np.linalg.solve(target._matrix, self._matrix)
         for place in _parts(rgb):
-            SRGB._store(self._matrix @ self._load(rgb[place]), srgb[place])
-        return srgb
+            target._store(matrix @ self._load(rgb[place]), converted[place])
+        return converted
 
     def from_srgb(self, result: Image, original: Image, dtype: DTypeLike | None = None) -> Image:
         """The network's `result` for `to_srgb(original)`, in this space and `original`'s type."""

@@ -1,6 +1,7 @@
 """Photo files in and out, with their depth, transparency and metadata kept."""
 
 import importlib
+import logging
 import struct
 import warnings
 from collections.abc import Iterator
@@ -11,9 +12,11 @@ from typing import Any, BinaryIO
 from tpcnet.capacity import MAX_PIXELS
 from tpcnet.errors import ImageError, TooLargeError, TPCNetError
 from tpcnet.files import write_atomically
-from tpcnet.media.codecs import Header
+from tpcnet.media.codecs import Header, is_out_of_memory
 from tpcnet.media.formats import BMP, BY_SUFFIX, HEIC, Format, format_of_content, format_of_name
 from tpcnet.media.picture import Photo as Photo
+
+log = logging.getLogger(__name__)
 
 _DAMAGE = (OSError, EOFError, SyntaxError, ValueError, TypeError, OverflowError, struct.error)
 
@@ -33,7 +36,13 @@ def photo_size(path: Path) -> tuple[int, int]:
 
 def read_photo(path: Path) -> Photo:
     with open_file(path) as file:
-        return open_photo(file, path)[0].decode()
+        return with_notes_logged(open_photo(file, path)[0].decode())
+
+
+def with_notes_logged(photo: Photo) -> Photo:
+    for note in photo.notes:
+        log.warning("%s", note)
+    return photo
 
 
 def open_file(path: Path) -> BinaryIO:
@@ -89,6 +98,8 @@ def _explained(kind: Format, message: str) -> Iterator[None]:
     except TPCNetError:
         raise
     except (*_DAMAGE, *_codec(kind).ERRORS) as error:
+        if is_out_of_memory(error):
+            raise MemoryError from error
         reason = str(getattr(error, "detail", "") or error).strip().partition("\n")[0]
         before, _, after = message.rpartition("{}")
         raise ImageError(before + reason + after) from error

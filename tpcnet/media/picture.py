@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from tpcnet.media.gamut import SRGB, Space
 from tpcnet.pixels import Image
 
 Metadata = dict[str, tuple[int, Any]]  # libvips's fields: a name, to a type and a value
@@ -14,13 +15,27 @@ _ROWS_AT_ONCE = 256  # floats of a whole huge photo would take gigabytes
 
 
 @dataclass(frozen=True)
+class Tabled:
+    """A photo as its file had it, in a profile of tables, and the `rgb` that it was read as."""
+
+    profile: bytes
+    pixels: Image
+    rgb: Image
+
+
+@dataclass(frozen=True)
 class Photo:
-    rgb: Image  # H×W×3, uint8 or uint16, upright
+    rgb: Image  # H×W×3, uint8 or uint16, upright, in `space`
     alpha: Image | None = None  # H×W
     grey: bool = False
     metadata: Metadata = field(default_factory=dict)
     resolution: tuple[float, float] = (72 / 25.4, 72 / 25.4)  # pixels per millimetre
     bits: int = 16  # how many of a uint16's the file had
+    space: Space = SRGB
+    tabled: Tabled | None = None
+    png_chunks: bytes = b""  # by which a PNG gave its colours
+    notes: tuple[str, ...] = ()  # for the user, on what was wrong with the file
+    misleads_browsers: bool = False  # they do not look where it gives its colours or its way up
 
     @classmethod
     def of(cls, pixels: Image, **rest: Any) -> "Photo":
@@ -34,6 +49,16 @@ class Photo:
     @property
     def is_transparent(self) -> bool:
         return self.alpha is not None and bool(self.alpha.min() < np.iinfo(self.alpha.dtype).max)
+
+    @property
+    def depth(self) -> int:
+        return 8 if self.rgb.dtype == np.uint8 else self.bits
+
+    def srgb(self, rounded: bool = False) -> Image:
+        """As the network needs it. An 8-bit photo may come in 16 bits, unless `rounded`."""
+        if rounded and self.depth <= 8:
+            return Photo(self.space.to_srgb(self.rgb, np.uint8)).pixels(False, eight_bit=True)
+        return self.space.to_srgb(self.rgb)
 
     def blob(self, name: str) -> bytes | None:
         return self.metadata.get(name, (0, None))[1]
@@ -53,3 +78,11 @@ class Photo:
             planes = [colour] if alpha is None else [colour, alpha[rows]]
             pixels[rows] = np.rint(np.dstack(planes) * scale)
         return pixels
+
+
+def full_range(values: Image, bits: int, limited: bool) -> Image:
+    """Values of `bits` bits, with black at 0 and white at the top of their type."""
+    black, white = (16 << bits - 8, 235 << bits - 8) if limited else (0, 2**bits - 1)
+    table = np.interp(np.arange(2**bits), (black, white), (0, np.iinfo(values.dtype).max))
+    expanded: Image = np.rint(table).astype(values.dtype)[values]
+    return expanded

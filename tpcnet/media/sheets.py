@@ -5,6 +5,8 @@ from pathlib import Path
 import numpy as np
 import pyvips
 
+from tpcnet.media.codecs.colour import for_eight_bits
+from tpcnet.media.codecs.metadata import ICC, fields_of
 from tpcnet.media.photo import Photo, write_photo
 from tpcnet.pixels import Image, from_unit
 
@@ -20,9 +22,10 @@ def thumbnail(image: Image, box: tuple[int, int] = _CELL, size: str = "both") ->
 
 def side_by_side(before: Photo, after: Photo) -> Photo:
     """For sharing: of the metadata it has only the colour profile."""
+    before, after = for_eight_bits(before), for_eight_bits(after)
     halves = [thumbnail(photo.rgb, _COMPARED, "down") for photo in (before, after)]
-    profile = {name: value for name, value in after.metadata.items() if name.startswith("icc")}
-    return Photo(np.hstack(halves), grey=after.grey, metadata=profile)
+    profile = fields_of(icc=after.blob(ICC))
+    return Photo(np.hstack(halves), grey=after.grey, metadata=profile, space=after.space)
 
 
 def write_sheet(rows: list[list[Image]], path: Path) -> None:

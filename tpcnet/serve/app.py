@@ -5,7 +5,7 @@ import io
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any
 from urllib.parse import quote
@@ -19,6 +19,7 @@ from tpcnet.enhancer import Enhancer
 from tpcnet.errors import ImageError, TooLargeError, TPCNetError
 from tpcnet.media.formats import BY_SUFFIX, FORMATS, Format
 from tpcnet.media.photo import check_holds, encode_photo, open_photo
+from tpcnet.media.relight import relight
 from tpcnet.serve import upload
 from tpcnet.serve.guard import Guard
 from tpcnet.serve.settings import Settings
@@ -74,6 +75,8 @@ class _Service:
             ) from error
         except TPCNetError as error:
             raise HTTPException(500, str(error)) from error
+        except MemoryError as error:
+            raise HTTPException(413, "the server has too little memory for this photo") from error
         finally:
             self.queued -= 1
 
@@ -87,10 +90,14 @@ class _Service:
         def work() -> Response:
             photo = header.decode()
             check_holds(kind, photo, "the result")
-            bright = replace(photo, rgb=self.enhancer(photo.rgb, strength))
+            bright = relight(self.enhancer, photo, strength)()
             stem = PureWindowsPath(sent.file_name).stem[:100] or "photo"
             name = quote(f"{stem}-enhanced{kind.suffixes[0]}", safe="", errors="replace")
             headers = {"Content-Disposition": f"attachment; filename*=UTF-8''{name}"}
+            if photo.notes:
+                headers["TPCNet-Note"] = quote("; ".join(photo.notes), safe=" ,;:")
+            if photo.misleads_browsers:
+                headers["TPCNet-Needs-Preview"] = "true"
             return Response(encode_photo(bright, kind, "the result"), 200, headers, kind.media_type)
 
         return work

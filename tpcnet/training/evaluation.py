@@ -1,14 +1,15 @@
 """Scoring a model's results, or finished outputs, with or without ground truth."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from tpcnet.enhancer import Enhancer
 from tpcnet.errors import ImageError
 from tpcnet.media import pairs
 from tpcnet.media.photo import is_photo, read_photo
+from tpcnet.media.relight import relight
 from tpcnet.pixels import Image, from_unit, to_unit
 from tpcnet.training.metrics import Metric
 
@@ -43,15 +44,16 @@ def find_items(data: Path, outputs: Path | None = None, well_lit: bool = False) 
 
 def score(
     item: Item,
-    enhance: Callable[[Image], Image] | None,
+    enhancer: Enhancer | None,
     metrics: dict[str, Metric],
     scale_to_truth: bool = False,
 ) -> tuple[dict[str, float], list[Image]]:
     """The scores of the result as it would be saved, and a row for a contact sheet."""
-    given = read_photo(item.given).rgb
-    truth = None if item.truth is None else read_photo(item.truth).rgb
+    given = read_photo(item.given)
+    truth = None if item.truth is None else read_photo(item.truth).srgb()
     try:
-        result = enhance(given) if enhance else read_photo(item.finished or item.given).rgb
+        saved = relight(enhancer, given)() if enhancer else read_photo(item.finished or item.given)
+        result = saved.srgb()
         if scale_to_truth and truth is not None:
             unit = to_unit(result)
             gain = to_unit(truth).mean() / np.maximum(unit.mean(), np.float32(1e-6))
@@ -59,7 +61,7 @@ def score(
         scores = {name: metric(result, truth) for name, metric in metrics.items()}
     except ImageError as error:
         raise ImageError(f"{item.given}: {error}") from error
-    return scores, [image for image in (given, result, truth) if image is not None]
+    return scores, [image for image in (given.srgb(), result, truth) if image is not None]
 
 
 def _with_outputs(items: list[Item], outputs: Path) -> list[Item]:

@@ -43,7 +43,7 @@ def hold_out(pairs: list[Pair], share: float) -> tuple[list[Pair], list[Pair]]:
 
 
 def _unit_thumbnail(path: Path) -> NDArray[np.float32]:
-    image = pyvips.Image.new_from_array(np.ascontiguousarray(read_photo(path).rgb[..., 1]))
+    image = pyvips.Image.new_from_array(np.ascontiguousarray(read_photo(path).srgb()[..., 1]))
     small = image.cast("float").resize(
         _THUMBNAIL_SIDE / image.width, vscale=_THUMBNAIL_SIDE / image.height, kernel="linear"
     )

@@ -23,7 +23,7 @@ _PROBES = 28  # along each axis, to estimate a photo's statistics
 
 
 def load_rgb(path: Path, max_side: int | None) -> NDArray[Any]:
-    rgb = read_photo(path).rgb
+    rgb = read_photo(path).srgb()
     height, width = _capped_size(rgb.shape[:2], max_side)
     if (height, width) == rgb.shape[:2]:
         return rgb

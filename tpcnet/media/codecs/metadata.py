@@ -6,18 +6,21 @@ from typing import Any
 
 import pyvips
 
-from tpcnet.media.codecs.frames import DISPLAY_P3
 from tpcnet.media.picture import Metadata
 
 _THUMBNAIL, ICC = "jpeg-thumbnail-data", "icc-profile-data"
 _KEPT = ("exif-", _THUMBNAIL, "xmp-data", "iptc-data", ICC, "png-comment-", "image-description")
-_XMP_ORIENTATION = re.compile(rb"""(tiff:Orientation(?:=["']|>))[2-8]""")
-_ORIENTATION, SUB_DIRECTORIES = 0x0112, (0x8769, 0x8825)  # the camera's settings, and GPS
+# Copies in a PNG's text, which would go on giving the old way up.
+_STALE = re.compile(r"png-comment-\d+-(Raw profile type (exif|app1|xmp)|\w+:Orientation)", re.I)
+_XMP_ORIENTATION = re.compile(rb"""(tiff:Orientation\s*(?:=\s*["']|>)\s*)([2-8])""")
+ORIENTATION, SUB_DIRECTORIES = 0x0112, (0x8769, 0x8825)  # the camera's settings, and GPS
 
 
 def kept_fields(image: pyvips.Image) -> Metadata:
     names = [name for name in image.get_fields() if name.startswith(_KEPT)]
-    return {name: (image.get_typeof(name), image.get(name)) for name in names}
+    return {
+        name: (image.get_typeof(name), image.get(name)) for name in names if not _STALE.match(name)
+    }
 
 
 def fields_of(
@@ -34,11 +37,17 @@ def fields_of(
     return fields
 
 
-def with_wide_gamut(fields: Metadata, primaries: int) -> Metadata:
-    """HEIC and AVIF may name Display P3 by a number, where other formats need a profile."""
-    if primaries != DISPLAY_P3:
-        return fields
-    return fields_of(icc=pyvips.Image.profile_load("p3")) | fields
+def without_profile(fields: Metadata) -> Metadata:
+    return {name: field for name, field in fields.items() if name != ICC}
+
+
+def orientation_of(fields: Metadata) -> int:
+    """EXIF's, or else XMP's."""
+    if "exif-ifd0-Orientation" in fields:
+        found = re.match(r"([1-8]) ", fields["exif-ifd0-Orientation"][1])
+        return int(found[1]) if found else 1
+    in_xmp = _XMP_ORIENTATION.search(fields.get("xmp-data", (0, b""))[1])
+    return int(in_xmp[2]) if in_xmp else 1
 
 
 def attach(image: pyvips.Image, fields: Metadata) -> None:
@@ -65,5 +74,5 @@ def upright_exif(blob: bytes) -> Any:
     exif.load(blob)
     for tag in set(SUB_DIRECTORIES) & set(exif):
         exif.get_ifd(tag)
-    exif[_ORIENTATION] = 1
+    exif[ORIENTATION] = 1
     return exif

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from tpcnet.errors import ImageError
-from tpcnet.media.codecs.metadata import SUB_DIRECTORIES, upright_exif
+from tpcnet.media.codecs.metadata import ORIENTATION, SUB_DIRECTORIES, upright_exif
 from tpcnet.media.formats import many_frames
 
 _SUBFILE_TYPE, _DNG_VERSION, _MOST_PREVIEWS = 254, 50706, 32
@@ -29,6 +29,11 @@ def read_exif(file: BinaryIO, name: object) -> bytes | None:
     for tag in set(_ABOUT_THE_PHOTO) & set(first):
         exif[tag] = first.get_ifd(tag) if tag in SUB_DIRECTORIES else first[tag]
     return exif.tobytes() if exif else None
+
+
+def has_orientation(file: BinaryIO) -> bool:
+    """libvips gives 1 where there is none."""
+    return ORIENTATION in next(_directories(file))
 
 
 def with_exif(content: bytes, blob: bytes) -> bytes:

@@ -1,15 +1,19 @@
 """JPEG, PNG, TIFF, WebP and AVIF, through libvips."""
 
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
 import pyvips
 
 from tpcnet.errors import ImageError
-from tpcnet.media.codecs import Header, metadata, tiff
-from tpcnet.media.codecs.frames import check_code_points, check_single_frame
+from tpcnet.media.codecs import Header, metadata, png, tiff
+from tpcnet.media.codecs.boxes import Items
+from tpcnet.media.codecs.colour import Source, as_stored, photo_of
+from tpcnet.media.codecs.frames import check_single_jpeg
+from tpcnet.media.codecs.tables import INTERPRETATIONS
 from tpcnet.media.formats import AVIF, JPEG, PNG, TIFF, WEBP, Format, many_frames
-from tpcnet.media.picture import Photo
+from tpcnet.media.picture import Photo, full_range
 from tpcnet.pixels import Image
 
 ERRORS = (pyvips.Error,)
@@ -26,10 +30,14 @@ pyvips.cache_set_max(0)  # no file is read twice, so a cache would only hold mem
 
 
 def open_photo(file: BinaryIO, name: object, kind: Format) -> Header:
-    check_single_frame(file, name, kind)
-    if kind is AVIF:
-        check_code_points(file, name)
+    if kind is JPEG:
+        check_single_jpeg(file, name)
+    chunks = png.read_chunks(file, name) if kind is PNG else None
+    items = Items(file) if kind is AVIF else None
+    declared = items.space(name) if items else chunks.space if chunks else None
     exif = tiff.read_exif(file, name) if kind is TIFF else None
+    # A TIFF's tag and an AVIF's boxes overrule any orientation in the metadata.
+    is_oriented = kind is AVIF or (kind is TIFF and tiff.has_orientation(file))
     file.seek(0)
     source = pyvips.SourceCustom()
     source.on_read(file.read)
@@ -38,55 +46,66 @@ def open_photo(file: BinaryIO, name: object, kind: Format) -> Header:
     image = load(source, fail_on="error", access="sequential")
     if kind is not TIFF and image.get_typeof("n-pages") and image.get("n-pages") > 1:
         raise many_frames(name, f"animated or has {image.get('n-pages')} pictures")
+    fields = metadata.kept_fields(image) | metadata.fields_of(exif=exif)
+    fields = chunks.fields(fields) if chunks else fields
+    seen = image.get("orientation") if image.get_typeof("orientation") else 1
+    orientation = seen if is_oriented else metadata.orientation_of(fields)
+    image = image.copy()
+    image.set_type(pyvips.GValue.gint_type, "orientation", orientation)
 
     def decode(_callbacks: object = source) -> Photo:  # which libvips does not keep alive
-        whole = _as_grey_or_rgb(image.copy_memory().autorot(), name)
-        fields = metadata.kept_fields(whole) | metadata.fields_of(exif=exif)
-        fields = (
-            metadata.with_wide_gamut(fields, check_code_points(file, name))
-            if kind is AVIF
-            else fields
-        )
-        bits = whole.get("bits-per-sample") if kind is AVIF else 16
-        pixels = whole.numpy().reshape(whole.height, whole.width, whole.bands)
-        return Photo.of(pixels, metadata=fields, resolution=(whole.xres, whole.yres), bits=bits)
+        whole, own_fields = image.copy_memory().autorot(), dict(fields)
+        if whole.interpretation in ("lab", "labq", "labs"):
+            whole = whole.colourspace("srgb" if whole.format == "uchar" else "rgb16")
+            own_fields.pop(metadata.ICC, None)
+        pixels, bits = _pixels(whole, name), whole.get("bits-per-sample") if items else 16
+        if items:
+            pixels = _avif_pixels(pixels, bits, items)
+        if chunks and chunks.is_limited_range:
+            colours = pixels[..., : 1 if whole.bands < 3 else 3]
+            colours[:] = full_range(colours, 8 * pixels.itemsize, limited=True)
+        found = Source(name, pixels, own_fields, bits, whole.interpretation == "cmyk", declared)
+        photo = photo_of(found, resolution=(whole.xres, whole.yres))
+        photo = replace(photo, misleads_browsers=True) if orientation != seen else photo
+        return chunks.kept_with(photo) if chunks else photo
 
     upright = image.autorot()
     return Header((upright.height, upright.width), decode)
 
 
 def encode(photo: Photo, kind: Format) -> bytes:
-    image = image_of(photo.pixels(kind.alpha, kind.bits == 8), photo)
+    pixels, model, profile = as_stored(photo, kind)
+    image = pyvips.Image.new_from_array(pixels).copy(
+        interpretation=INTERPRETATIONS[model][pixels.dtype == np.uint16],
+        xres=photo.resolution[0],
+        yres=photo.resolution[1],
+    )
+    chunks = photo.png_chunks if kind is PNG else b""
+    profile_field = metadata.fields_of(icc=None if chunks else profile)
+    metadata.attach(image, metadata.without_profile(photo.metadata) | profile_field)
     settings = _SETTINGS[kind]
     if kind is AVIF:
         depth = min(photo.bits, AVIF.bits) if image.format == "ushort" else 8
         # Lossy coding would alter the alpha as well.
         settings = settings | {"bitdepth": depth, "lossless": photo.is_transparent}
     content: bytes = getattr(image, f"{_LOADERS[kind]}save_buffer")(**settings)
+    if chunks:
+        return png.with_chunks(content, chunks)
     exif = photo.blob("exif-data")
     return tiff.with_exif(content, exif) if kind is TIFF and exif else content
 
 
-def image_of(pixels: Image, photo: Photo) -> pyvips.Image:
-    kinds = ("grey16", "rgb16") if pixels.dtype == np.uint16 else ("b-w", "srgb")
-    image = pyvips.Image.new_from_array(pixels).copy(
-        interpretation=kinds[not photo.grey], xres=photo.resolution[0], yres=photo.resolution[1]
-    )
-    metadata.attach(image, photo.metadata)
-    return image
-
-
-def _as_grey_or_rgb(image: pyvips.Image, name: object) -> pyvips.Image:
-    deep = image.format != "uchar"
-    if image.interpretation == "cmyk":
-        depth = 16 if deep else 8
-        image = image.icc_transform("srgb", embedded=True, input_profile="cmyk", depth=depth)
-    elif image.interpretation in ("lab", "labq", "labs"):
-        image = image.colourspace("rgb16" if deep else "srgb").copy()
-        image.remove("icc-profile-data")
-    if image.format not in ("uchar", "ushort") or image.bands > 4:
+def _pixels(image: pyvips.Image, name: object) -> Image:
+    most_bands = 5 if image.interpretation == "cmyk" else 4
+    if image.format not in ("uchar", "ushort") or image.bands > most_bands:
         raise ImageError(
             f"{name} has {image.bands} channels of {image.format}; save it as 8-bit or 16-bit "
             "grey or RGB, with at most one alpha channel"
         )
-    return image
+    return np.asarray(image.numpy()).reshape(image.height, image.width, image.bands)
+
+
+def _avif_pixels(pixels: Image, bits: int, items: Items) -> Image:
+    """libvips makes RGB of grey, and shifts deep values up, which leaves white short of white."""
+    pixels = pixels[..., ::3].copy() if items.is_grey else pixels
+    return items.in_full_range(pixels >> 16 - bits if bits > 8 else pixels, bits)

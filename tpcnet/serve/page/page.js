@@ -20,7 +20,7 @@ function post(file, query, signal) {
     request.onerror = () => reject(new Error("the server cannot be reached; is it running?"));
     request.onload = async () => {
       byId("sign-in").hidden = request.status !== 401;
-      if (request.status === 200) return resolve(request.response);
+      if (request.status === 200) return resolve(request);
       if (request.status === 401) return reject(new Error("this server needs its token"));
       const answer = await new Response(request.response).json().catch(() => ({}));
       reject(new Error(answer.detail ?? `the server answered ${request.status}`));
@@ -44,18 +44,22 @@ async function enhance() {
   byId("progress").hidden = false;
   byId("status").textContent = `Enhancing ${file.name}…`;
   try {
-    const result = await post(file, { strength }, signal);
+    const answer = await post(file, { strength }, signal);
+    const result = answer.response;
     // Strength 0 only converts, which gives a preview of formats that browsers do not show.
-    const preview = (blob) => post(blob, { strength: 0, format: "webp" }, signal);
-    const [before, after] = SHOWN_BY_BROWSERS.includes(result.type)
-      ? [file, result]
-      : [await preview(file), await preview(result)];
+    const preview = async (blob) =>
+      (await post(blob, { strength: 0, format: "webp" }, signal)).response;
+    const shown = SHOWN_BY_BROWSERS.includes(result.type);
+    const misleads = answer.getResponseHeader("TPCNet-Needs-Preview");
+    const before = shown && !misleads ? file : await preview(file);
+    const after = shown ? result : await preview(result);
+    const note = decodeURIComponent(answer.getResponseHeader("TPCNet-Note") ?? "");
     point(byId("before"), "src", before);
     point(byId("after"), "src", after);
     point(byId("download"), "href", result);
     const suffix = result.type.replace("image/", "").replace("jpeg", "jpg");
     byId("download").download = `${file.name.replace(/\.[^.]*$/, "")}-enhanced.${suffix}`;
-    byId("status").textContent = `${file.name}, at strength ${strength}`;
+    byId("status").textContent = `${file.name}, at strength ${strength}${note && `: ${note}`}`;
     byId("result").hidden = false;
   } catch (error) {
     if (signal.aborted) return;
