@@ -7,7 +7,8 @@ import pytest
 
 from tpcnet import Enhancer
 from tpcnet.deploy.probes import dark_photo
-from tpcnet.pixels import psnr, to_unit
+from tpcnet.media.gamut import space_of_codes
+from tpcnet.pixels import from_unit, psnr, to_unit
 
 QUICK = ("--backend", "onnxruntime")
 TIMES = [0, 40, 80, 200, 240, 500]  # milliseconds: a variable rate
@@ -114,7 +115,9 @@ def test_colours_go_by_their_tags_and_tags_and_depth_are_kept(
     y, u, v = (np.array(yuv) / scale - (black, 128, 128)) / spans
     r, b = y + 2 * (1 - red) * v, y + 2 * (1 - blue) * u
     expected = r, (y - red * r - blue * b) / (1 - red - blue), b
-    assert np.abs(to_unit(seen[0])[20, 20] - expected).max() < 1 / 255
+    stored = from_unit(np.array([[expected]]), np.uint16)
+    expected = space_of_codes(*tags[2:], "a.mp4").to_srgb(stored)
+    assert np.abs(to_unit(seen[0])[20, 20] - to_unit(expected)).max() < 1 / 255
 
     dark, bright = (contents(name)[0][0] for name in ("a.mp4", "b.mp4"))
     assert [getattr(bright, tag) for tag in TAGS] == list(tags)
@@ -170,15 +173,15 @@ def test_cameras_and_editors_codecs(cli, name, codec, pixels, written):
 
 def test_what_cannot_be_done_is_named_and_leaves_no_file(cli):
     make("hdr.mp4", codec="libx265", pixels="yuv420p10le", tags=(9, 1, 9, 18))
-    make("sound.mkv", languages=["eng"])
+    make("clear.mkv", codec="libvpx-vp9", pixels="yuva420p")
     make("long.mkv", times=range(0, 6000, 500))
-    whole = Path("long.mkv").read_bytes()
-    Path("cut.mkv").write_bytes(whole[: len(whole) * 2 // 3])
+    make("long.ts", times=range(0, 6000, 500))
+    Path("joined.ts").write_bytes(2 * Path("long.ts").read_bytes())
     Path("list.mp4").write_text("ffconcat version 1.0\nfile long.mkv\n")
     cases = {
         ("hdr.mp4", "out.mp4"): "is HDR (HLG)",
-        ("sound.mkv", "out.webm"): "ends in .mkv",
-        ("cut.mkv", "out.mkv"): "truncated",
+        ("clear.mkv", "out.mp4"): "cannot hold the transparency",
+        ("joined.ts", "out.ts"): "go back at",
         ("list.mp4", "out.mp4"): "no video",
     }
     for (source, output), message in cases.items():

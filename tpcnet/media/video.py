@@ -1,9 +1,9 @@
 """A video, streamed through PyAV: its picture enhanced, and all else kept."""
 
 import logging
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +11,16 @@ import av
 
 from tpcnet.enhancer import Enhancer
 from tpcnet.errors import ImageError
-from tpcnet.media.formats import VIDEO_CONTAINERS
 from tpcnet.media.overlap import WriteBehind, read_ahead
-from tpcnet.media.photo import open_file
-from tpcnet.media.video_picture import PictureCoder
+from tpcnet.media.video_files import Target, failing, picture_of, reading
+from tpcnet.media.video_loss import Salvage
+from tpcnet.media.video_picture import PictureCoder, Waiting
+from tpcnet.media.video_recoding import Copy
+from tpcnet.media.video_survey import Survey, shifted
+from tpcnet.media.video_tracks import Plan, start_of
 from tpcnet.pixels import Image
 
 log = logging.getLogger(__name__)
-
-# Other demuxers take playlists, which would make a file fetch other files or addresses.
-_DEMUXERS = {"format_whitelist": "mov,matroska,avi,mpegts"}
-_MISSING_SECONDS = 1.0
 
 
 def enhance_video(
@@ -33,115 +32,110 @@ def enhance_video(
     on_frame: Callable[[int, int | None], None],
 ) -> None:
     """Writes to `draft`, in the container that `output` names."""
-    with _reading(source) as dark:  # rotation and colour tags are known only from a frame
-        first = next(dark.decode(_picture_of(dark, source)), None)
-    if first is None:
-        raise ImageError(f"{source} holds no frame; copy it again")
-    container = VIDEO_CONTAINERS[output.suffix.lower()]
+    survey = Survey.of(source)
+    first, plan, origin = _prepare(source, output, survey)
     with (
-        _reading(source) as dark,
-        _failing(f"cannot write {output}", "try a name that ends in .mkv"),
-        av.open(f"file:{draft}", "w", container) as bright,
+        reading(source, survey.by_index) as dark,
+        failing(f"cannot write {output}", "try a name that ends in .mkv"),
+        plan.target.open(f"file:{draft}") as bright,
     ):
-        picture = _picture_of(dark, source)
-        coder = PictureCoder(picture, first, source, enhancer.runtime.model.takes_bytes)
-        copies = _add_streams(dark, bright, picture, coder, source)
-        timings: deque[tuple[int, int]] = deque()
+        picture = picture_of(dark, source)
+        eight_bit = enhancer.runtime.model.takes_bytes
+        coder = PictureCoder(picture, first, source, plan.target, eight_bit)
+        ways = _add_streams(dark, bright, lambda: coder.add_stream(bright, origin), plan, source)
+        salvage = Salvage(picture, survey)
+        waiting: deque[Waiting] = deque()
 
-        def copy(packet: Any) -> None:
-            packet.stream = copies[packet.stream_index]
-            bright.mux(packet)
+        def carry(packet: Any) -> None:
+            bright.mux(ways[packet.stream_index].packets(shifted(packet, origin)))
 
-        def encode(rgb: Image, timing: tuple[int, int]) -> None:
-            bright.mux(coder.encode(rgb, *timing))
+        def encode(rgb: Image, rest: Waiting) -> None:
+            bright.mux(coder.encode(rgb, rest))
 
-        with read_ahead(_contents(dark, picture, coder, source)) as items, WriteBehind() as writer:
+        contents = _contents(salvage.contents(dark), coder, survey, source)
+        with read_ahead(contents) as items, WriteBehind() as writer:
 
             def frames() -> Iterator[Image]:
                 for item in items:
                     if not isinstance(item, av.Packet):
-                        timings.append(item[1])
+                        waiting.append(item[1])
                         yield item[0]
-                    elif item.stream_index in copies:
-                        writer.put(copy, item)
+                    elif item.stream_index in ways:
+                        writer.put(carry, item)
 
             total = picture.frames or _estimated_frames(dark, picture)
-            for done, rgb in enumerate(enhancer.frames(frames(), steady=steady), 1):
-                writer.put(encode, rgb, timings.popleft())
+            for done, rgb in enumerate(
+                enhancer.frames(frames(), steady=steady, bits=coder.bits), 1
+            ):
+                writer.put(encode, rgb, waiting.popleft())
                 on_frame(done, total)
             writer.finish()
         bright.mux(coder.finish())
+        for way in ways.values():
+            bright.mux(way.finish())
+        salvage.report(source)
 
 
-def _contents(dark: Any, picture: Any, coder: PictureCoder, name: Path) -> Iterator[Any]:
-    """Other streams' packets as they are, and frames as RGB with their timing."""
-    picture.codec_context.thread_type = "SLICE"  # frame threads would hide decoding errors
-    reached = 0.0
-    with _failing(f"{name} is truncated or damaged", "copy it again"):
-        for packet in dark.demux():
-            if packet.pts is not None:
-                reached = max(reached, (packet.pts + (packet.duration or 0)) * packet.time_base)
-            if packet.stream is picture:
-                yield from map(coder.decoded, packet.decode())
-            elif packet.size:
-                yield packet
-    promised = (dark.duration or 0) / av.time_base
-    if reached and reached < 0.98 * promised - _MISSING_SECONDS:
-        raise ImageError(
-            f"{name} is truncated: it ends at {float(reached):.1f} s of {promised:.1f}; "
-            "copy it again"
-        )
+def _prepare(source: Path, output: Path, survey: Survey) -> tuple[Any, Plan, Fraction]:
+    """The first frame, the plan for the other tracks, and the time that becomes zero."""
+    targets = Target.variants(output)
+    with reading(source, survey.by_index) as dark:
+        picture = picture_of(dark, source)
+        # Rotation and colour tags are known only from a frame.
+        items = Salvage(picture, survey).contents(dark)
+        first = next((item for item in items if not isinstance(item, av.Packet)), None)
+        if first is None:
+            raise ImageError(f"{source} holds no frame that can be read; copy it again")
+        origin = Fraction(0)
+        if not targets[0].has_timestamps:
+            starts = [start_of(track) for track in survey.tracks.values() if track.sound]
+            origin = min(
+                [Fraction((first.best_effort_timestamp or 0) * picture.time_base), *starts]
+            )
+        return first, Plan.of(dark, survey, targets, origin), origin
 
 
-def _picture_of(dark: Any, name: Path) -> Any:
-    cover = av.stream.Disposition.attached_pic
-    pictures = [stream for stream in dark.streams.video if not stream.disposition & cover]
-    if len(pictures) != 1:
-        raise ImageError(f"{name} has {len(pictures)} video tracks; give a file with one")
-    if pictures[0].codec_context is None:
-        raise ImageError(f"FFmpeg has no decoder for the picture of {name}; convert it to H.264")
-    return pictures[0]
+def _contents(items: Iterator[Any], coder: PictureCoder, survey: Survey, name: Path) -> Any:
+    """The other tracks' packets that can be played, and frames as RGB with the rest of them."""
+    counts: Counter[int] = Counter()
+    with failing(f"{name} is truncated or damaged", "copy it again"):
+        for item in items:
+            if not isinstance(item, av.Packet):
+                yield coder.decoded(item)
+                continue
+            track = survey.tracks[item.stream_index]
+            place = counts[item.stream_index]
+            counts[item.stream_index] += 1
+            if track.sound is None or place not in track.undecodable:
+                yield item
 
 
 def _add_streams(
-    dark: Any, bright: Any, picture: Any, coder: PictureCoder, name: Path
-) -> dict[int, Any]:
-    """In their old order. Returns the copied ones, by their old index."""
+    dark: Any, bright: Any, add_picture: Callable[[], Any], plan: Plan, name: Path
+) -> dict[int, Copy]:
+    """In their old order. Returns the ways of all but the picture, by their old index."""
     bright.metadata.update(dark.metadata)
     bright.set_chapters(dark.chapters())
-    copies = {}
+    if dark.chapters() and plan.target.container in ("avi", "mpegts"):
+        log.warning("%s: chapters are left out, since %s has none", name, plan.target.path.name)
+    ways = {}
     for stream in dark.streams:
-        if stream.type == "data":  # timecodes and phones' sensor logs: FFmpeg cannot write them
-            log.info("%s: leaving out data track %d", name, stream.index)
-            continue
-        if stream is picture:
-            new = coder.add_stream(bright)
+        route = plan.routes.get(stream.index)
+        if route is None:
+            new = add_picture()
         else:
-            new = copies[stream.index] = bright.add_stream_from_template(stream, opaque=True)
+            if route.change:
+                codec = stream.codec_context and f" ({stream.codec_context.codec.canonical_name})"
+                track = f"{stream.type} track {stream.index}{codec or ''}"
+                log.warning("%s: %s %s", name, track, route.change)
+            if route.start is None:
+                continue
+            ways[stream.index] = route.start(stream, bright)
+            new = ways[stream.index].stream
         new.metadata.update(stream.metadata)
         new.disposition = stream.disposition
-    return copies
+    return ways
 
 
 def _estimated_frames(dark: Any, picture: Any) -> int | None:
     return round((dark.duration or 0) / av.time_base * (picture.guessed_rate or 0)) or None
-
-
-@contextmanager
-def _reading(path: Path) -> Iterator[Any]:
-    with (
-        open_file(path) as file,
-        _failing(f"{path} is truncated, damaged or no video", "copy it again"),
-        av.open(file, "r", container_options=_DEMUXERS) as dark,
-    ):
-        yield dark
-
-
-@contextmanager
-def _failing(what: str, remedy: str) -> Iterator[None]:
-    try:
-        yield
-    except ImageError:
-        raise
-    except (av.FFmpegError, ValueError, OSError) as error:
-        raise ImageError(f"{what} ({getattr(error, 'strerror', error)}); {remedy}") from error

@@ -1,15 +1,21 @@
-"""A video's frames to RGB and back, by its colour tags, and the encoder that suits it."""
+"""The encoder that suits a video's picture, and the timing of its frames."""
 
+import logging
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace, Interpolation, VideoReformatter
 
 from tpcnet.errors import ImageError
-from tpcnet.media.codecs.frames import check_not_hdr
+from tpcnet.media.video_colour import Converter, Tags, Unseen, depth, has_alpha, is_grey, is_rgb
+from tpcnet.media.video_files import Target, decoder_of
 from tpcnet.pixels import Image
+
+log = logging.getLogger(__name__)
 
 # Each at a quality where the loss is hard to see.
 _ENCODERS: dict[str, tuple[str, dict[str, str]]] = {
@@ -19,99 +25,70 @@ _ENCODERS: dict[str, tuple[str, dict[str, str]]] = {
     "prores": ("prores_ks", {"profile": "3"}),
     "ffv1": ("ffv1", {}),
 }
-# By ITU-T H.273's numbers.
-_MATRICES = {
-    1: Colorspace.ITU709,
-    4: Colorspace.FCC,
-    5: Colorspace.ITU601,
-    6: Colorspace.ITU601,
-    7: Colorspace.SMPTE240M,
-    9: Colorspace.BT2020,
-}
-_RGB, _UNSPECIFIED = 0, 2
-_EXACTLY = (
-    Interpolation.BICUBIC
-    | Interpolation.ACCURATE_RND
-    | Interpolation.FULL_CHR_H_INT
-    | Interpolation.FULL_CHR_H_INP
-)
-_TAGS = ("colorspace", "color_range", "color_primaries", "color_trc")
+_TRIAL_SIDE = 64
+
+
+@dataclass(frozen=True)
+class _Coding:
+    codec: str
+    pixels: str
+    tags: Tags
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """All of a frame that waits while the network has its colours."""
+
+    unseen: Unseen
+    time: int
+    duration: int
 
 
 class PictureCoder:
-    def __init__(self, picture: Any, first: Any, name: Path, eight_bit: bool) -> None:
-        self._picture, self._first, self._name = picture, first, name
-        self._bits = max(component.bits for component in first.format.components)
-        _check_suitable(first, name, eight_bit and self._bits > 8)
-        # 16 bits even for an 8-bit video: rounding a dark frame twice would band it.
-        self._rgb = "rgb24" if eight_bit else "rgb48le"
-        self._tags = {tag: getattr(first, tag) for tag in _TAGS}
-        if first.format.is_rgb or first.format.has_palette:
-            self._tags |= {"colorspace": 1, "color_range": ColorRange.MPEG}
-        self._to_rgb, self._to_yuv = VideoReformatter(), VideoReformatter()
+    def __init__(
+        self, picture: Any, first: Any, name: Path, target: Target, eight_bit: bool
+    ) -> None:
+        self._picture, self._first, self._name, self._target = picture, first, name, target
+        self.bits, self._has_alpha = depth(first.format), has_alpha(first)
+        space = Tags.of(first).space(name)
+        _check_suitable(first, name, eight_bit and self.bits > 8)
+        self._coding, keeps_rotation = self._choose()
+        coding = self._coding
+        keeps_space = coding.tags.space(name) == space
+        self._converter = Converter(space, keeps_space, coding.pixels, coding.tags, eight_bit)
+        bits = depth(av.VideoFormat(coding.pixels))
+        losses = {
+            "its primaries and curve, so its colours become sRGB": not keeps_space,
+            "its rotation, so it will show as it is stored": not keeps_rotation,
+            f"its {self.bits} bits, so it gets {bits}": bits < self.bits,
+        }
+        for loss in filter(losses.get, losses):
+            log.warning("%s: %s in %s cannot hold %s", name, coding.codec, target.path.name, loss)
         self._durations: dict[int, int] = {}
         self._last_time: int | None = None
 
-    def add_stream(self, container: Any) -> Any:
-        """In the source's codec where we can, and else the first that the container takes."""
-        picture, first = self._picture, self._first
-        own = picture.codec_context.codec.canonical_name
-        is_ts = container.format.name == "mpegts"  # which does not say what it takes
-        taken = {"libx264", "libx265"} if is_ts else container.supported_codecs
-        codec = next(n for n in (own, *_ENCODERS) if n in _ENCODERS and _ENCODERS[n][0] in taken)
-        encoder, options = _ENCODERS[codec]
-        in_order = {"bf": "0"} if container.format.name == "avi" else {}  # AVI has no timestamps
-        self._stream = stream = container.add_stream(
-            encoder, picture.guessed_rate or 25, options | in_order
-        )
-        context = stream.codec_context
-        context.width, context.height = first.width, first.height
-        context.pix_fmt = self._pixel_format({each.name for each in context.codec.video_formats})
-        stream.time_base = context.time_base = picture.time_base
-        for tag, value in self._tags.items():
-            setattr(context, tag, value)
-        if picture.sample_aspect_ratio:
-            context.sample_aspect_ratio = picture.sample_aspect_ratio
-        if codec == "hevc" and container.format.name in ("mp4", "mov"):
-            context.codec_tag = "hvc1"  # the only one that Apple's players take
-        if (matrix := first.side_data.get("DISPLAYMATRIX")) is not None:
-            stream.set_display_matrix(np.frombuffer(matrix, np.int32).tolist())
-        return stream
+    def add_stream(self, container: Any, origin: Fraction) -> Any:
+        """The source's time `origin` becomes zero."""
+        self._origin = round(origin / self._picture.time_base)
+        self._stream = self._add(container, self._coding, self._first.width, self._first.height)
+        return self._stream
 
-    def decoded(self, frame: Any) -> tuple[Image, tuple[int, int]]:
-        """RGB, and the frame's time and duration."""
+    def decoded(self, frame: Any) -> tuple[Image, Waiting]:
         if (frame.width, frame.height) != (self._first.width, self._first.height):
             raise ImageError(f"{self._name} changes size midway; cut it there, or scale it")
+        if not self._has_alpha and has_alpha(frame):
+            raise ImageError(f"{self._name} turns transparent midway; cut it there")
         time = frame.best_effort_timestamp  # AVI and cut streams have none, or out of order
         if self._last_time is not None and (time is None or time <= self._last_time):
             time = self._last_time + (1 if time is not None else frame.duration or 1)
         time = self._last_time = time or 0
-        rgb = self._to_rgb.reformat(
-            frame,
-            format=self._rgb,
-            src_colorspace=self._matrix(frame.colorspace),
-            src_color_range=frame.color_range,
-            dst_color_range=ColorRange.JPEG,
-            interpolation=_EXACTLY,
-            threads=1,
-        )
-        return rgb.to_ndarray(), (time, frame.duration or 0)
+        rgb, unseen = self._converter.to_srgb(frame)
+        return rgb, Waiting(unseen, time, frame.duration or 0)
 
-    def encode(self, rgb: Image, time: int, duration: int) -> list[Any]:
-        full = self._tags["color_range"] == ColorRange.JPEG
-        frame = self._to_yuv.reformat(
-            av.VideoFrame.from_ndarray(rgb, self._rgb),
-            format=self._stream.codec_context.pix_fmt,
-            dst_colorspace=self._matrix(self._tags["colorspace"]),
-            src_color_range=ColorRange.JPEG,
-            dst_color_range=ColorRange.JPEG if full else ColorRange.MPEG,
-            interpolation=_EXACTLY,
-            threads=1,
-        )
-        for tag, value in self._tags.items():
-            setattr(frame, tag, value)
-        frame.pts, frame.time_base = time, self._picture.time_base
-        self._durations[time] = duration
+    def encode(self, rgb: Image, waiting: Waiting) -> list[Any]:
+        frame = self._converter.to_frame(rgb, waiting.unseen)
+        frame.pts, frame.time_base = waiting.time - self._origin, self._picture.time_base
+        self._durations[frame.pts] = waiting.duration
         return self._timed(self._stream.encode(frame))
 
     def finish(self) -> list[Any]:
@@ -123,38 +100,98 @@ class PictureCoder:
             packet.duration = self._durations.pop(packet.pts, 0)
         return packets
 
-    def _matrix(self, code: int) -> Colorspace:
-        """Untagged video is taken as players take it."""
-        usual = Colorspace.ITU709 if self._first.height > 576 else Colorspace.ITU601
-        return _MATRICES.get(code, usual)
+    def _choose(self) -> tuple[_Coding, bool]:
+        """The source's codec where we can, and else the first that the container holds.
 
-    def _pixel_format(self, offered: set[str]) -> str:
-        first = self._first
-        own = first.format.name.replace("yuvj", "yuv")
+        Its tags are those that a player will find, which not every container keeps as they were.
+        """
+        own = self._picture.codec_context.codec.canonical_name
+        others = ["prores", "vp9", "ffv1"] if self._has_alpha else list(_ENCODERS)
+        if self._has_alpha and self._target.container != "mov":
+            others.remove("prores")  # few players take it anywhere else
+        if self._target.container == "mp4":
+            others.remove("ffv1")  # which few players take there
+        for codec in filter(_ENCODERS.__contains__, dict.fromkeys([own, *others])):
+            if not (pixels := self._pixel_format(codec)):
+                continue
+            tags = Tags.of(self._first)
+            coding = _Coding(
+                codec, pixels, tags if is_rgb(av.VideoFormat(pixels)) else tags.for_yuv()
+            )
+            seen = self._target.rehearse(partial(self._write_trial, coding), _first_frame)
+            if seen is not None and has_alpha(seen) >= self._has_alpha:
+                return replace(coding, tags=Tags.of(seen)), seen.rotation == self._first.rotation
+        problem = "the transparency" if self._has_alpha else "the picture"
+        raise ImageError(
+            f"{self._target.path.name} cannot hold {problem} of {self._name}; "
+            "try a name that ends in .mkv"
+        )
+
+    def _write_trial(self, coding: _Coding, container: Any) -> None:
+        stream = self._add(container, coding, _TRIAL_SIDE, _TRIAL_SIDE)
+        frame = av.VideoFrame(_TRIAL_SIDE, _TRIAL_SIDE, coding.pixels)
+        for plane in frame.planes:
+            plane.update(bytes(plane.buffer_size))
+        coding.tags.put_on(frame)
+        frame.pts, frame.time_base = 0, self._picture.time_base
+        for packet in [*stream.encode(frame), *stream.encode(None)]:
+            packet.duration = self._first.duration or 1
+            container.mux(packet)
+
+    def _add(self, container: Any, coding: _Coding, width: int, height: int) -> Any:
+        picture, (encoder, options) = self._picture, _ENCODERS[coding.codec]
+        if not self._target.has_timestamps:
+            options = options | {"bf": "0"}
+        if coding.codec == "prores" and "444" in coding.pixels:
+            options = {"profile": "4"}
+        stream = container.add_stream(encoder, picture.guessed_rate or 25, options)
+        context = stream.codec_context
+        context.width, context.height, context.pix_fmt = width, height, coding.pixels
+        stream.time_base = context.time_base = picture.time_base
+        for tag, value in vars(coding.tags).items():
+            setattr(context, tag.replace("chroma_", "chroma_sample_"), value)
+        if picture.sample_aspect_ratio:
+            context.sample_aspect_ratio = picture.sample_aspect_ratio
+        if coding.codec == "hevc" and self._target.container in ("mp4", "mov"):
+            context.codec_tag = "hvc1"  # the only one that Apple's players take
+        stored = picture.codec_context.coded_side_data.get("display_matrix")
+        if (matrix := self._first.side_data.get("DISPLAYMATRIX", stored)) is not None:
+            stream.set_display_matrix(np.frombuffer(matrix, np.int32).tolist())
+        return stream
+
+    def _pixel_format(self, codec: str) -> str | None:
+        """The nearest to the source's that the encoder takes, with fewer bits only if it must."""
+        first, alpha = self._first, "a" * self._has_alpha
         chroma = first.format.chroma_width(4), first.format.chroma_height(4)
         layout = {(2, 2): "420", (2, 4): "422"}.get(chroma, "444")
+        layout = "420" if is_grey(first.format) else layout
+        own = first.format.name.replace("yuvj", "yuv")
         if first.width % 2 or first.height % 2:  # which subsampled H.264 cannot have
             own, layout = "", "444"
-        depths = [bits for bits in (8, 10, 12, 16) if bits >= self._bits]
-        wanted = [f"yuv{layout}p" + f"{bits}le" * (bits > 8) for bits in depths]
-        for name in [own] * own.startswith(("yuv", "gray")) + wanted:
-            if name in offered:
-                return str(name)
-        raise ImageError(
-            f"no encoder here keeps the {first.format.name} of {self._name}; convert it to 10 bits"
-        )
+        if codec == "vp9" and alpha:  # libvpx calls all else experimental
+            own, layout = "", "420"
+        wanted = [own] * own.startswith(("yuv", "gray"))
+        if codec == "ffv1" and is_rgb(first.format):  # it stays lossless
+            wanted = [f"gbr{alpha}p{self.bits}le", "bgra" if alpha else "bgr0"]
+        for bits in sorted((8, 10, 12, 16), key=lambda n: (n < self.bits, abs(n - self.bits))):
+            wanted += [f"yuv{alpha}{each}p" + f"{bits}le" * (bits > 8) for each in (layout, "444")]
+        offered = {each.name for each in av.Codec(_ENCODERS[codec][0], "w").video_formats or ()}
+        return next((name for name in wanted if name in offered), None)
+
+
+def _first_frame(video: Any) -> Any:
+    for picture in video.streams.video:
+        if picture.codec_context is not None:
+            decoder = decoder_of(picture)
+            frames = (frame for each in video.demux(picture) for frame in decoder.decode(each))
+            return next(frames, None)
+    return None
 
 
 def _check_suitable(frame: Any, name: Path, too_deep: bool) -> None:
-    check_not_hdr(frame.color_trc, name)
-    problems = {
-        "is interlaced; deinterlace it first": frame.interlaced_frame,
-        "has transparency; flatten it first": any(c.is_alpha for c in frame.format.components),
-        "has over 8 bits, which this model would cut; use one exported without --uint8": too_deep,
-        f"has colour matrix {frame.colorspace}; convert it to BT.709": (
-            frame.colorspace not in (*_MATRICES, _RGB, _UNSPECIFIED)
-        ),
-    }
-    for problem, found in problems.items():
-        if found:
-            raise ImageError(f"{name} {problem}")
+    if frame.interlaced_frame:
+        raise ImageError(f"{name} is interlaced; deinterlace it first")
+    if too_deep:
+        raise ImageError(
+            f"{name} has over 8 bits, which this model would cut; use one exported without --uint8"
+        )
