@@ -59,6 +59,13 @@ def test_noise_that_the_network_removed_does_not_come_back():
     assert np.ptp(P3.from_srgb(smooth, noise), axis=(0, 1)).max() == 0
 
 
+def test_a_vivid_colour_comes_back_without_its_noise():
+    noise = np.random.default_rng(0).normal((25, 2, 2), 1.5, (150, 300, 3))
+    smooth = np.full(noise.shape, (48000, 5000, 4000), np.uint16)
+    found = P3.from_srgb(smooth, np.rint(noise.clip(0)).astype(np.uint8))
+    assert found.std((0, 1)).max() < 3.5
+
+
 def test_hdr_is_refused_by_name():
     with pytest.raises(ImageError, match=r"a is HDR \(PQ\)"):
         space_of_codes(9, 16, "a")

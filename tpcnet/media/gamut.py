@@ -23,7 +23,9 @@ D50 = np.array([0.9642, 1.0, 0.8249])  # the white that ICC profiles are adapted
 _BRADFORD = np.array(
     [[0.8951, 0.2664, -0.1614], [-0.7502, 1.7135, 0.0367], [0.0389, -0.0685, 1.0296]]
 )
-_PIXELS_AT_ONCE = 1 << 14  # their floats stay in the cache
+_PART_ROWS, _PIXELS_AT_ONCE = 64, 1 << 14  # their floats stay in the cache
+_REACH = 2  # of the mean that tells colour from noise, in pixels
+_ROUNDING = 1e-6  # of float32, with room to spare
 _STEPS = 65535  # of the tables from light to values
 # A channel with this share of its pixel's brightest is well inside the gamut.
 _INSIDE = 0.15
@@ -111,7 +113,9 @@ class Space:
         inverse = np.linalg.inv(self._matrix)
         for place in _parts(rgb):
             light = SRGB._load(result[place])
-            _restore_clipped(light, self._matrix @ self._load(original[place]))
+            around = self._matrix @ self._load(surrounded := _with_surroundings(original, place))
+            if around.min() < -_ROUNDING or around.max() > 1 + _ROUNDING:
+                _restore_clipped(light, around.reshape(3, *surrounded.shape[:2]))
             self._store(inverse @ light, rgb[place])
         return rgb
 
@@ -140,10 +144,21 @@ class Space:
 
 def _parts(rgb: Image) -> Iterator[tuple[slice, slice]]:
     height, width, _ = rgb.shape
-    rows = max(1, _PIXELS_AT_ONCE // width)
+    columns = min(width, _PIXELS_AT_ONCE // min(height, _PART_ROWS))
+    rows = _PIXELS_AT_ONCE // columns
     for top in range(0, height, rows):
-        for left in range(0, width, _PIXELS_AT_ONCE):
-            yield slice(top, top + rows), slice(left, left + _PIXELS_AT_ONCE)
+        for left in range(0, width, columns):
+            yield slice(top, min(top + rows, height)), slice(left, min(left + columns, width))
+
+
+def _with_surroundings(rgb: Image, place: tuple[slice, slice]) -> Image:
+    """`_REACH` more pixels on each side. Past the picture's edge, the last ones are repeated."""
+    wider = tuple(slice(max(0, side.start - _REACH), side.stop + _REACH) for side in place)
+    missing = [
+        (max(0, _REACH - side.start), max(0, side.stop + _REACH - length))
+        for side, length in zip(place, rgb.shape, strict=False)
+    ]
+    return np.pad(rgb[wider], [*missing, (0, 0)], "edge") if any(map(any, missing)) else rgb[wider]
 
 
 @functools.lru_cache(32)
@@ -161,15 +176,27 @@ def _values(curve: Curve, dtype: np.dtype[np.integer]) -> Image:
     return np.rint(values * np.iinfo(dtype).max).astype(dtype)
 
 
-def _restore_clipped(result: Image, original: Image) -> None:
-    """Both are three rows of linear sRGB. If the network changed nothing, this gives `original`."""
+def _restore_clipped(result: Image, around: Image) -> None:
+    """In linear sRGB: three rows, and three planes of the original with its surroundings.
+
+    If the network changed nothing, `result` becomes the original.
+    """
+    original = around[:, _REACH:-_REACH, _REACH:-_REACH].reshape(3, -1)
     seen = original.clip(0, 1)
-    lost = original - seen
-    brightest = np.maximum(result.max(0), 1e-9)
-    # Noise in the shadows falls outside the gamut too. The network moves it well inside, and
-    # there it must not come back.
-    at_edge = np.maximum(1 - result / (_INSIDE * brightest), lost > 0)
-    result += lost * at_edge * (brightest / np.maximum(seen.max(0), 1e-9))
+    brightest, was = np.maximum(result.max(0), 1e-9), np.maximum(seen.max(0), 1e-9)
+    own_loss = (original - seen) / was
+    # Noise in the shadows falls outside the gamut too, and must not come back brightened. So the
+    # more a pixel was brightened, the more its surroundings say what it has lost.
+    size = 2 * _REACH + 1
+    height, width = (side - size + 1 for side in around.shape[1:])
+    down = functools.reduce(np.add, (around[:, top : top + height] for top in range(size)))
+    nearby = functools.reduce(np.add, (down[..., left : left + width] for left in range(size)))
+    nearby = nearby.reshape(3, -1)
+    loss = np.minimum(nearby, 0) / np.maximum(nearby.max(0), 1e-9)
+    loss += (own_loss - loss) * np.minimum(was / brightest, 1)
+    # A colour that the network moved well inside the gamut stays there.
+    at_edge = np.maximum(1 - result / (_INSIDE * brightest), loss > 0)
+    result += loss * at_edge * brightest
 
 
 # By ITU-T H.273's numbers. Any other number says nothing, and is taken for sRGB.
