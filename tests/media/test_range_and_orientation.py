@@ -50,6 +50,7 @@ def test_a_grey_heic_of_limited_range_is_expanded(bits, with_alpha):
     pillow_heif.encode(mode, (256, 64), pixels, content, quality=-1, full_range_flag=0)
     photo = opened(content.getvalue())
     assert is_ramp(photo.rgb[..., 0])
+    assert photo.grey
     assert not with_alpha or is_ramp(photo.alpha)
 
 

@@ -27,7 +27,7 @@ class Items:
         return space_of_codes(codes[0], codes[1], name) if codes else None
 
     @property
-    def is_grey(self) -> bool:
+    def _is_grey(self) -> bool:
         coded = self._coded(self._primary)
         av1, hevc = self._property(coded, b"av1C"), self._property(coded, b"hvcC")
         return bool(av1[2] & 0x10) if len(av1) > 2 else len(hevc) > 16 and hevc[16] & 3 == 0
@@ -37,7 +37,9 @@ class Items:
 
         libheif expands a limited range as it turns YCbCr into RGB, so never for grey or alpha.
         """
-        limited = [self.is_grey and self._is_limited(self._primary)] * pixels.shape[2]
+        if self._is_grey and pixels.shape[2] > 2:  # the decoder has made RGB of it
+            pixels = pixels[..., ::3].copy()
+        limited = [self._is_grey and self._is_limited(self._primary)] * pixels.shape[2]
         if pixels.shape[2] in (2, 4):
             limited[-1] = any(map(self._is_limited, self._alphas()))
         if bits > 8 or any(limited):

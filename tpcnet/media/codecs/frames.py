@@ -3,11 +3,8 @@
 from typing import BinaryIO
 
 from tpcnet.media.formats import many_frames
-from tpcnet.media.gamut import check_transfer
 
 _HEAD_BYTES = 1 << 18
-
-check_not_hdr = check_transfer
 
 
 def check_single_jpeg(file: BinaryIO, name: object) -> None:

@@ -59,8 +59,8 @@ def open_photo(file: BinaryIO, name: object, kind: Format) -> Header:
             whole = whole.colourspace("srgb" if whole.format == "uchar" else "rgb16")
             own_fields.pop(metadata.ICC, None)
         pixels, bits = _pixels(whole, name), whole.get("bits-per-sample") if items else 16
-        if items:
-            pixels = _avif_pixels(pixels, bits, items)
+        if items:  # libvips shifts deep values up, which leaves white short of white
+            pixels = items.in_full_range(pixels >> 16 - bits if bits > 8 else pixels, bits)
         if chunks and chunks.is_limited_range:
             colours = pixels[..., : 1 if whole.bands < 3 else 3]
             colours[:] = full_range(colours, 8 * pixels.itemsize, limited=True)
@@ -103,9 +103,3 @@ def _pixels(image: pyvips.Image, name: object) -> Image:
             "grey or RGB, with at most one alpha channel"
         )
     return np.asarray(image.numpy()).reshape(image.height, image.width, image.bands)
-
-
-def _avif_pixels(pixels: Image, bits: int, items: Items) -> Image:
-    """libvips makes RGB of grey, and shifts deep values up, which leaves white short of white."""
-    pixels = pixels[..., ::3].copy() if items.is_grey else pixels
-    return items.in_full_range(pixels >> 16 - bits if bits > 8 else pixels, bits)
