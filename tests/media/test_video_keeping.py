@@ -109,6 +109,13 @@ def test_lossless_sound_stays_so_in_blu_rays_container(convert):
     assert np.array_equal(samples("b.m2ts"), samples("a.mkv"))
 
 
+def test_aac_is_declared_as_such_in_m2ts(convert):
+    film("a.mp4", sound=("aac", 48000, "mono"))
+    assert not convert("a.mp4", "b.m2ts")
+    with av.open("b.m2ts") as file:
+        assert file.streams.audio[0].codec_context.codec_tag == "\x0f\0\0\0"
+
+
 def test_sound_in_an_unknown_codec_is_left_out_with_a_word(convert):
     film("a.mov", sound=("alac", 8000, "mono"))
     Path("a.mov").write_bytes(Path("a.mov").read_bytes().replace(b"alac", b"qqqq"))
@@ -148,8 +155,32 @@ def test_subtitles_fonts_and_covers_are_kept_or_named(convert, container):
     assert ("(subrip) is left out" in message) != holds_text
 
 
+def test_subtitles_that_overlap_are_joined_in_mp4(convert):
+    film("a.mkv")
+    cues = [(100, 500, "A"), (100, 300, "B"), (400, 900, "C")]
+    with av.open("a.mkv") as video, av.open("b.mkv", "w") as file:
+        picture = file.add_stream_from_template(video.streams[0])
+        track = file.add_mux_stream("subrip")
+        for start, end, text in cues:
+            packet = av.Packet(text.encode())
+            packet.stream, packet.time_base = track, Fraction(1, 1000)
+            packet.pts, packet.dts, packet.duration = start, start, end - start
+            file.mux(packet)
+        for packet in filter(lambda each: each.size, video.demux()):
+            packet.stream = picture
+            file.mux(packet)
+    assert "becomes mov_text" in convert("b.mkv", "c.mp4")
+    with av.open("c.mp4") as file:
+        shown = {
+            int(packet.pts * packet.time_base * 1000): bytes(packet)[2:]
+            for packet in file.demux(subtitles=0)
+            if packet.size > 2
+        }
+    assert shown == {100: b"A\nB", 300: b"A", 400: b"A\nC", 500: b"C"}
+
+
 DAMAGED = [
-    ("a.avi", "mpeg4", "pcm_s16le", {}),
+    ("a.avi", "rawvideo", "pcm_s16le", {}),
     ("a.avi", "mpeg4", "libmp3lame", {}),
     ("a.ts", "mpeg2video", "mp2", {"pes_payload_size": "0"}),
     ("a.mkv", "libx264", "aac", {"cluster_time_limit": "100"}),

@@ -26,8 +26,9 @@ class Target:
     @classmethod
     def variants(cls, path: Path) -> list["Target"]:
         """Blu-ray's kind of MPEG-TS holds PCM, and the plain kind holds AAC and Opus."""
-        bluray = path.suffix.lower() in (".mts", ".m2ts")
-        return [cls(path), *[cls(path, {"mpegts_m2ts_mode": "1"})] * bluray]
+        if path.suffix.lower() not in (".mts", ".m2ts"):
+            return [cls(path)]
+        return [cls(path, {"mpegts_m2ts_mode": mode}) for mode in "01"]
 
     @property
     def container(self) -> str:

@@ -59,13 +59,17 @@ class Holes:
     def index_knows_more(self) -> bool:
         return False
 
+    def has_no_header(self, packet: Any) -> bool:
+        """Of a frame that an AVI's index led to. Uncompressed, it would decode all the same."""
+        return packet.pos is not None and not self._read(packet.pos - 8, 2).isdigit()
+
     def _skipped_to(self, packet: Any) -> bool:
         return False
 
-    def _read(self, start: int) -> bytes:
+    def _read(self, start: int, size: int = _CHUNK_BYTES) -> bytes:
         with self._path.open("rb") as file:
             file.seek(start)
-            return file.read(_CHUNK_BYTES)
+            return file.read(size)
 
 
 class _AviHoles(Holes):

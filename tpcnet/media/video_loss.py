@@ -31,10 +31,12 @@ class Salvage:
     def contents(self, video: Any) -> Iterator[Any]:
         """The picture's frames, and the other tracks' packets."""
         for packet in packets_of(video):
-            if packet.stream is self._picture:
-                yield from self._frames(packet)
-            else:
+            if packet.stream is not self._picture:
                 yield packet
+            elif packet.pos in self._survey.spoilt_frames:
+                self._lose(packet)
+            else:
+                yield from self._frames(packet)
         yield from self._frames(None)
 
     def report(self, name: Path) -> None:
@@ -58,9 +60,7 @@ class Salvage:
             frames = self._decoder.decode(packet)
         except REFUSALS:
             if packet is not None and not packet.is_discard and self._should_decode(packet):
-                self._failed += 1
-                self._damaged_at.append(seconds(packet))
-                self._reached = seconds(packet) if self._reached is None else self._reached
+                self._lose(packet)
             return
         if self._forbids_zeros and packet is not None and bytes(32) in bytes(packet).rstrip(b"\0"):
             self._blemished += 1
@@ -69,6 +69,11 @@ class Salvage:
             self._started |= frame.key_frame
             self._note(frame)
             yield frame
+
+    def _lose(self, packet: Any) -> None:
+        self._failed += 1
+        self._damaged_at.append(seconds(packet))
+        self._reached = seconds(packet) if self._reached is None else self._reached
 
     def _should_decode(self, packet: Any) -> bool:
         """A key frame that is spoilt loses its flag, but an index still knows it."""

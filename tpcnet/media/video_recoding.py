@@ -4,10 +4,12 @@ from fractions import Fraction
 from typing import Any
 
 import av
+from av.subtitles.subtitle import SubtitleSet
 
 from tpcnet.media.video_survey import IN_SYNC_SECONDS
 
 _BITS_PER_SAMPLE = 2.5  # of a lossy encoder, for each channel: 240 kb/s for stereo at 48 kHz
+_ASS_FIELDS = 8  # before an event's text
 
 
 class Copy:
@@ -50,12 +52,48 @@ class Text(Copy):
         self.stream.codec_context.subtitle_header = self._decoder.subtitle_header
 
     def packets(self, packet: Any) -> list[Any]:
-        if not (text := self._decoder.decode2(packet)):
-            return []
-        new = self.stream.codec_context.encode_subtitle(text)
-        new.stream, new.time_base = self.stream, packet.time_base
-        new.pts, new.dts, new.duration = packet.pts, packet.pts, packet.duration
+        start, end = (
+            round(1000 * ticks * packet.time_base)
+            for ticks in (packet.pts or 0, (packet.pts or 0) + (packet.duration or 0))
+        )
+        events = [each.ass for each in self._decoder.decode(packet)]
+        return [new for event in events for new in self._show(event, start, end)]
+
+    def _show(self, event: bytes, start: int, end: int) -> list[Any]:
+        """`event` is a line of ASS, which is what all text decoders give. Times are in ms."""
+        new = self.stream.codec_context.encode_subtitle(SubtitleSet.create(event, 0, end - start))
+        new.stream, new.time_base = self.stream, Fraction(1, 1000)
+        new.pts, new.dts, new.duration = start, start, end - start
         return [new] if new.size else []
+
+
+class TextInTurn(Text):
+    """MP4 shows one subtitle at a time, so those that overlap are joined while they do."""
+
+    def __init__(self, source: Any, container: Any, encoder: str) -> None:
+        super().__init__(source, container, encoder)
+        self._showing: list[tuple[int, bytes]] = []  # each with its end
+        self._now = 0
+
+    def finish(self) -> list[Any]:
+        return self._advance(max((end for end, _ in self._showing), default=0))
+
+    def _show(self, event: bytes, start: int, end: int) -> list[Any]:
+        packets = self._advance(start)
+        if end > self._now:
+            self._showing.append((end, event))
+        return packets
+
+    def _advance(self, time: int) -> list[Any]:
+        packets = []
+        while self._showing and self._now < time:
+            until = min(time, *(end for end, _ in self._showing))
+            first, *others = (event for _, event in self._showing)
+            joined = rb"\N".join([first, *(each.split(b",", _ASS_FIELDS)[-1] for each in others)])
+            packets += super()._show(joined, self._now, until)
+            self._now, self._showing = until, [each for each in self._showing if each[0] > until]
+        self._now = max(self._now, time)
+        return packets
 
 
 class Sound(Copy):

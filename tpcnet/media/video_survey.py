@@ -64,6 +64,7 @@ class Survey:
     by_index: bool = False
     tracks: dict[int, TrackSurvey] = field(default_factory=dict)  # all but the picture
     damaged_at: list[float] = field(default_factory=list)  # seconds
+    spoilt_frames: set[int] = field(default_factory=set)  # by their place in the file
     unreadable_bytes: int = 0
     frames_never_read: int = 0
     lost_start: float | None = None
@@ -103,6 +104,8 @@ class Survey:
             damaged = holes.lie_before(packet) or packet.is_corrupt
             if packet.stream is not picture:
                 damaged |= self.tracks[index].look_at(packet)
+            elif self.by_index and holes.has_no_header(packet):
+                self.spoilt_frames.add(packet.pos)
             elif len(times) < 1000 and packet.dts is not None:
                 times.append(time)
             if damaged:

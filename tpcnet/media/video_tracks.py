@@ -10,12 +10,12 @@ from typing import Any
 import av
 
 from tpcnet.media.video_files import REFUSALS, Target, is_cover
-from tpcnet.media.video_recoding import Attachment, Copy, Sound, Text
+from tpcnet.media.video_recoding import Attachment, Copy, Sound, Text, TextInTurn
 from tpcnet.media.video_survey import IN_SYNC_SECONDS, Survey, TrackSurvey, clone, shifted
 
 # In order of choice. Whether a container holds one is for FFmpeg to say.
 _SOUND_ENCODERS = ("flac", "pcm_s{bits}le", "pcm_bluray", "aac", "libopus", "ac3")
-_TEXT_ENCODERS = ("ass", "mov_text", "webvtt")
+_TEXT_ENCODERS = {"ass": Text, "mov_text": TextInTurn, "webvtt": Text}
 _UNNAMED_IN_TS = "\x06\0\0\0"  # FFmpeg may guess what such audio is, but other players do not
 
 
@@ -70,7 +70,8 @@ def _routes(source: Any, track: TrackSurvey, target: Target) -> Iterator[Route]:
     if is_cover(source) and track.sample:
         yield Route(partial(Attachment, image=bytes(track.sample[0])))
     elif source.type == "subtitle" and source.codec_context.codec.text_sub:
-        yield from (Route(partial(Text, encoder=name), name, 2) for name in _TEXT_ENCODERS)
+        for name, kind in _TEXT_ENCODERS.items():
+            yield Route(partial(kind, encoder=name), name, 2)
     elif first := track.sound:
         count, from_zero = first.layout.nb_channels, not target.has_timestamps
         layouts = [first.layout.name] * ("channels" not in first.layout.name)
@@ -114,8 +115,6 @@ def _plays(source: Any, track: TrackSurvey, origin: Fraction, file: Any, copied:
         return False
     packets = [packet for packet in file.demux(seen) if packet.size]
     if source.type == "subtitle":
-        for packet in packets:
-            decoder.decode2(packet)
         return bool(packets or not track.sample or not copied)
     if file.format.name == "mpegts" and decoder.codec_tag == _UNNAMED_IN_TS:
         return False
