@@ -360,6 +360,14 @@ def test_tones_are_the_same_in_every_container(convert, name, codec, pixels, col
         assert np.abs(tones(first(output)) - RAMP[0].astype(float)).mean() < 1.5, output
 
 
+def test_bits_are_cut_only_where_they_must_be_and_with_a_word(convert):
+    still("a.mkv", "ffv1", av.VideoFrame.from_ndarray(RAMP, "gray").reformat(format="yuv420p12le"))
+    for container, bits in {"mkv": 12, "ts": 10, "webm": 8}.items():
+        message = convert("a.mkv", output := f"b.{container}")
+        assert (convert.bits, first(output).format.components[0].bits) == (12, bits)
+        assert (f"so it gets {bits}" in message) == (bits < 12)
+
+
 def chroma_centre(frame):
     """Of a blob of blue, in luma pixels."""
     blue = frame.to_ndarray()[SIDE:][: SIDE // 4].reshape(SIDE // 2, -1) - 128.0

@@ -101,7 +101,8 @@ def decoder_of(picture: Any) -> Any:
     """FFmpeg's own VP8 and VP9 decoders pass over the alpha that WebM keeps beside each frame."""
     decoder = picture.codec_context
     library = {"vp8": "libvpx", "vp9": "libvpx-vp9"}.get(decoder.codec.canonical_name)
-    if library and any(key.lower() == "alpha_mode" for key in picture.metadata):
+    tagged = any(key.lower() == "alpha_mode" for key in picture.metadata)
+    if library and tagged and not (decoder.pix_fmt or "").endswith("le"):  # it has only 8 bits
         own, decoder = decoder, av.CodecContext.create(library, "r")
         for tag in ("color_range", "color_primaries", "color_trc", "chroma_sample_location"):
             setattr(decoder, tag, getattr(own, tag))

@@ -111,9 +111,12 @@ class PictureCoder:
             others.remove("prores")  # few players take it anywhere else
         if self._target.container == "mp4":
             others.remove("ffv1")  # which few players take there
-        for codec in filter(_ENCODERS.__contains__, dict.fromkeys([own, *others])):
-            if not (pixels := self._pixel_format(codec)):
-                continue
+        codecs = filter(_ENCODERS.__contains__, [own, *others])
+        formats = {codec: pixels for codec in codecs if (pixels := self._pixel_format(codec))}
+        # Of a deep video, 8 bits would band, so an encoder that has no more comes last.
+        for codec, pixels in sorted(
+            formats.items(), key=lambda each: depth(av.VideoFormat(each[1])) == 8 < self.bits
+        ):
             tags = Tags.of(self._first)
             coding = _Coding(
                 codec, pixels, tags if is_rgb(av.VideoFormat(pixels)) else tags.for_yuv()
