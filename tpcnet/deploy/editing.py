@@ -42,6 +42,16 @@ def rename_values(nodes: Iterable[onnx.NodeProto], new_names: dict[str, str]) ->
             names[:] = [new_names.get(name, name) for name in names]
 
 
+def spell_as_leaky_relu(proto: onnx.ModelProto) -> None:
+    """Each PRelu of the network has one slope, which can be an attribute."""
+    constants = {tensor.name: tensor for tensor in proto.graph.initializer}
+    for node in proto.graph.node:
+        if node.op_type == "PRelu":
+            slope = numpy_helper.to_array(constants[node.input.pop()]).item()
+            node.attribute.append(helper.make_attribute("alpha", slope))
+            node.op_type = "LeakyRelu"
+
+
 class Splice:
     """Collects a graph's nodes, old and new. `splice.Add(a, 1)` adds one and names its result."""
 

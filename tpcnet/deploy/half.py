@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from tpcnet.deploy.editing import element_types, set_nodes
+from tpcnet.deploy.editing import element_types, set_nodes, spell_as_leaky_relu
 from tpcnet.deploy.graph import OUTPUT, Graph
 from tpcnet.deploy.islands import FP32_ISLANDS
 
@@ -19,6 +19,7 @@ _NOTHING = re.compile(r"(?!)")
 def to_half(graph: Graph, islands: bool = True) -> Graph:
     """Without `islands` every operator is FP16: the naive conversion, which `verify` fails."""
     proto = graph.copy_proto()
+    spell_as_leaky_relu(proto)  # OpenCV 5 reads an FP16 slope as if it were FP32
     # Sizes and sampling grids do not depend on pixels, and stay exact.
     converted = {node.output[0] for node in graph.pixel_nodes()}
     converted |= {node.output[0] for node in proto.graph.node if node.op_type == "DequantizeLinear"}

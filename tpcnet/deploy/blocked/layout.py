@@ -11,12 +11,13 @@ import onnx
 from onnx import helper
 
 from tpcnet.deploy.blocked.maps import BINARY, BLOCK, NARROWEST, RECTIFIERS, channels_of
-from tpcnet.deploy.editing import Splice
+from tpcnet.deploy.editing import Splice, spell_as_leaky_relu
 from tpcnet.deploy.graph import scope_of
 from tpcnet.pixels import Image
 
 
 def keep_in_blocks(proto: onnx.ModelProto) -> None:
+    spell_as_leaky_relu(proto)  # which is far faster there
     blocking, wanted = _Blocking(proto), set[str]()
     for node in reversed(proto.graph.node):  # a map is worth a block if a convolution reads it
         if node.op_type == "Conv" or (node.output[0] in wanted and blocking.can_block(node)):
@@ -44,10 +45,6 @@ class _Blocking:
     def respell(self, node: onnx.NodeProto, block: bool) -> None:
         new, result = self.new, node.output[0]
         new.scope = scope_of(node)
-        if node.op_type == "PRelu":  # with its one slope as an attribute, it is far faster
-            slope = new.array(node.input.pop()).item()
-            node.attribute.append(helper.make_attribute("alpha", slope))
-            node.op_type = "LeakyRelu"
         if node.op_type != "Conv" and not (block and self._twins.keys() & set(node.input)):
             new.nodes.append(node)
             return

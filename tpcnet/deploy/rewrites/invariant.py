@@ -22,12 +22,12 @@ class SeparableInvariant(nn.Module):
         columns = torch.stack(3 * [slope] + 3 * [bell])[:, None, :, None]
         identity = torch.eye(6).to(bell)[:, :, None, None]
         self.derivatives = fixed_conv(identity * columns)
-        # Six copies cost no more than one, and save a broadcast.
-        intensity = (identity[:1] * bell[:, None]).expand(6, -1, -1, -1)
-        self.intensity = fixed_conv(intensity, bell.new_full((6,), EPSILON))
+        self.intensity = fixed_conv(identity[:1] * bell[:, None], bell.new_full((1,), EPSILON))
         self.total = fixed_conv(bell.new_ones(1, 6))
 
     def forward(self, image: Tensor) -> Tensor:
         rows = self.rows(image)
-        ratio = self.derivatives(rows) / self.intensity(rows)
-        return log_normalise(self.total(ratio * ratio))
+        derivatives, intensity = self.derivatives(rows), self.intensity(rows)
+        # No convolution may read a quotient: OpenCV 5 pads channels with zeros, divides those too,
+        # and would spread their NaN.
+        return log_normalise(self.total(derivatives * derivatives) / (intensity * intensity))

@@ -52,4 +52,6 @@ class InverseDeviation(nn.Module):
         self.variance = fixed_conv(mean, mean.new_full((len(mean),), CHANNEL_NORM_EPSILON))
 
     def forward(self, centred: Tensor) -> Tensor:
-        return self.variance(centred * centred).rsqrt()
+        # Not `rsqrt`, which exports as Reciprocal. OpenCV 5 applies that to the zeros with which it
+        # pads channels too, and the convolution that follows spreads their infinity.
+        return torch.div(1, self.variance(centred * centred).sqrt())
