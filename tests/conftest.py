@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import settings
+from onnx import numpy_helper
 
 import tpcnet  # noqa: F401 (turns telemetry off before any test imports a runtime)
 from tpcnet.cli import main
@@ -74,6 +75,19 @@ def graph():
 
 
 @pytest.fixture(scope="session")
+def unbounded(graph):
+    """Its colour invariant has no bound, so one bright pixel in a large frame overflows it."""
+    proto = graph.copy_proto()
+    (clip,) = (node for node in proto.graph.node if node.name.startswith("lfe.invariant/Clip"))
+    for tensor in proto.graph.initializer:
+        if tensor.name in clip.input[1:]:
+            tensor.CopyFrom(
+                numpy_helper.from_array(numpy_helper.to_array(tensor) * 1e6, tensor.name)
+            )
+    return graph.changed(proto)
+
+
+@pytest.fixture(scope="session")
 def checkpoint_in(tmp_path_factory):
     """A checkpoint of seeded random weights in any colour space."""
     folder = tmp_path_factory.mktemp("weights")
@@ -85,6 +99,12 @@ def checkpoint_in(tmp_path_factory):
         return path
 
     return make
+
+
+@pytest.fixture
+def small_checks(monkeypatch):
+    """For tests of something else: an export's check at 1080p takes 20 seconds."""
+    monkeypatch.setattr("tpcnet.workflows.export.FULL_HD", (104, 136))
 
 
 @pytest.fixture

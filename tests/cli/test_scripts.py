@@ -7,14 +7,20 @@ import pytest
 from tpcnet.hardware import usable_cores
 
 
-def test_the_three_scripts_hand_on_to_each_other(root, tmp_path):
-    def script(name, *arguments):
+@pytest.fixture
+def script(root, tmp_path):
+    def run(name, *arguments):
         command = [sys.executable, root / name, *arguments]
         done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout + done.stderr
 
+    return run
+
+
+def test_the_three_scripts_hand_on_to_each_other(script, tmp_path):
     exported = script("export/to_onnx.py")
+    assert "ok   one bright pixel (1 of 1080x1920)" in exported
     assert "tracing the plain" not in exported or usable_cores() < 2  # that ran beside it
     for expected in ("nodes", "GFLOPs", "plain", "simplified", "dB", "next: tpcnet build"):
         assert expected in exported
@@ -36,3 +42,12 @@ def test_the_three_scripts_hand_on_to_each_other(root, tmp_path):
         assert row["p95_ms"] >= row["median_ms"]
         assert row["peak_megabytes"] > 20
         assert row["within_gate"] or row["precision"] != "fp32"
+
+
+def test_a_large_fixed_size_exports_and_builds(script, tmp_path):
+    exported = script("export/to_onnx.py", "--size", "720p", "--precision", "fp16", "--uint8")
+    assert "ok   sample photo, fitted (1 of 720x1280)" in exported
+    assert "ok   one bright pixel (1 of 720x1280)" in exported
+    script("export/build_trt.py")
+    sidecar = json.loads((tmp_path / "engines/tpcnet.engine.json").read_text())
+    assert sidecar["input_shapes"]["max"] == [1, 720, 1280, 3]

@@ -74,8 +74,9 @@ def test_a_targeted_file_goes_in_tiles(graph, tmp_path):
     assert psnr(targeted(photo), usual(photo)) > 70
 
 
+@pytest.mark.usefixtures("small_checks")
 def test_export_writes_the_targeted_graph(cli, graph, monkeypatch, tmp_path):
-    monkeypatch.setattr("tpcnet.deploy.export.traced", lambda *_: graph)
+    monkeypatch.setattr("tpcnet.workflows.export.traced", lambda *_: graph)
     monkeypatch.setattr("tpcnet.cli.export.tracing_plain_meanwhile", nullcontext)
     monkeypatch.setattr("tpcnet.cli.export.traced", lambda *_, plain: graph)
     assert cli("export", "--target", "onnxruntime", "-o", "a.onnx").status == 0

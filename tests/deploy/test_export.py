@@ -7,7 +7,7 @@ from onnx import numpy_helper
 from tpcnet import Enhancer, ModelError, ParityError
 from tpcnet.config import COLOUR_SPACES, ModelConfig
 from tpcnet.deploy.cache import traced
-from tpcnet.deploy.export import export, finish
+from tpcnet.deploy.export import finish
 from tpcnet.deploy.graph import load_graph
 from tpcnet.deploy.probes import Case, dark_photo, standard_cases
 from tpcnet.deploy.rewrites import simplify
@@ -16,6 +16,7 @@ from tpcnet.deploy.verify import check_graph
 from tpcnet.model import load_checkpoint, save_checkpoint
 from tpcnet.model.checkpoint import weights_digest
 from tpcnet.sources import DEFAULT_GRAPH, locate
+from tpcnet.workflows.export import export
 
 
 def failures(graph, reference, cases):
@@ -23,6 +24,7 @@ def failures(graph, reference, cases):
 
 
 @pytest.mark.parametrize("space", COLOUR_SPACES)
+@pytest.mark.usefixtures("small_checks")
 def test_every_colour_space_exports_as_standard_onnx(space, checkpoint_in, tmp_path, root):
     source = locate(None if space == "ycbcr" else checkpoint_in(space))
     export(source, path := tmp_path / "a.onnx")
@@ -86,9 +88,16 @@ def test_a_graph_outside_its_gate_is_not_written(monkeypatch, graph, tmp_path):
     wrong = load_checkpoint()
     wrong.head.brightness.weight.data *= 1.01
     save_checkpoint(wrong, tmp_path / "other.safetensors")
-    monkeypatch.setattr("tpcnet.deploy.export.traced", lambda *_: graph)
+    monkeypatch.setattr("tpcnet.workflows.export.traced", lambda *_: graph)
     with pytest.raises(ParityError, match=r"(?s)not written.*diverges: head"):
         export(locate(tmp_path / "other.safetensors"), tmp_path / "a.onnx")
+    assert not (tmp_path / "a.onnx").exists()
+
+
+def test_what_fails_only_at_its_own_size_is_not_written(monkeypatch, unbounded, tmp_path):
+    monkeypatch.setattr("tpcnet.workflows.export.traced", lambda *_: unbounded)
+    with pytest.raises(ParityError, match=r"(?s)not written.*400x600.*passed at small sizes"):
+        export(locate(None), tmp_path / "a.onnx", size=(400, 600), precision="fp16")
     assert not (tmp_path / "a.onnx").exists()
 
 

@@ -76,10 +76,13 @@ def test_openvino_really_runs_it_in_int8_within_the_gate_on_test_photos(int8, sh
 
 
 def test_a_real_int8_engine_builds_with_fp16_around_it(cli, tmp_path):
-    result = cli("build", "--int8", "--size", "64x96", "-o", "a.engine")
+    (tmp_path / "engines").mkdir()
+    (tmp_path / "engines/tpcnet.engine").write_text("the FP16 engine")
+    result = cli("build", "--int8", "--size", "64x96")
     assert result.status == 0, result.err
     assert "% of the multiply-accumulates" in result.out
-    assert json.loads(cli("info", "a.engine").out)["graph"]["precision"] == "int8"
+    assert json.loads(cli("info", "engines/tpcnet-int8.engine").out)["graph"]["precision"] == "int8"
+    assert (tmp_path / "engines/tpcnet.engine").read_text() == "the FP16 engine"
 
 
 def test_an_int8_engine_of_bytes_and_any_size_builds(graph):
@@ -114,6 +117,7 @@ def test_ranges_serve_only_their_own_model(graph, tmp_path):
             ranges_for(graph, tmp_path / "bad.json")
 
 
+@pytest.mark.usefixtures("small_checks")
 def test_the_triton_repository_fits_tritons_schema_and_its_graph(cli, tmp_path):
     result = cli("export", "--precision", "int8", "--uint8", "--triton", "models")
     assert result.status == 0, result.err

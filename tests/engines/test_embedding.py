@@ -60,7 +60,7 @@ def library(bytes_graph):
     if not usable_targets():
         pytest.skip("needs x86-64 Linux with AVX2")
     assert main(["build", str(bytes_graph), "--device", "cpu"]) == 0
-    return bytes_graph.with_suffix(".so")
+    return bytes_graph.with_name(f"{bytes_graph.stem}-cpu.so")
 
 
 @pytest.fixture(params=["bytes_graph", "library"])

@@ -1,6 +1,7 @@
 """Build a TensorRT engine, or a CPU library for C++, from an exported graph."""
 
 import argparse
+import contextlib
 from pathlib import Path
 
 from tpcnet.cli.build_cpu import build_for_cpu
@@ -9,14 +10,16 @@ from tpcnet.cli.int8 import add_int8_options, calibration_photos, find_ranges, s
 from tpcnet.cli.options import EXPORTED_GRAPH, number, size
 from tpcnet.deploy import triton
 from tpcnet.deploy.engine import LIBRARIES, build_engine, import_library
-from tpcnet.deploy.engine_file import sidecar_path
+from tpcnet.deploy.engine_file import load_engine, sidecar_path
 from tpcnet.deploy.graph import Graph, load_graph
 from tpcnet.deploy.int8 import arithmetic
-from tpcnet.deploy.lowering import for_gpu, worst_parity
+from tpcnet.deploy.lowering import for_gpu
+from tpcnet.deploy.parity import describe_gate
 from tpcnet.deploy.profile import Profile, make_profile
 from tpcnet.errors import ModelError, UnavailableError
 from tpcnet.files import check_output
-from tpcnet.sources import DEFAULT_GRAPH, locate
+from tpcnet.sources import DEFAULT_GRAPH, ModelSource, locate
+from tpcnet.workflows.build import check_for_engine
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +31,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help=f"default: {EXPORTED_GRAPH} if it exists, else the shipped graph",
     )
     parser.add_argument(
-        "-o", "--output", type=Path, help="default: the graph's name, with .engine or .so"
+        "-o",
+        "--output",
+        type=Path,
+        help="default: the graph's name, with .engine, -int8.engine or -cpu.so",
     )
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda")
     precision = parser.add_mutually_exclusive_group()
@@ -54,10 +60,10 @@ def run(options: argparse.Namespace) -> None:
         add_arguments(parser := argparse.ArgumentParser())
         build_for_cpu(source, options, parser.parse_args([]))
         return
-    output = options.output or (options.model or EXPORTED_GRAPH).with_suffix(".engine")
+    graph = load_graph(source.path)
+    output = options.output or _default_output(options, graph)
     for path in (output, sidecar_path(output)):
         check_output(path, [source.path])
-    graph = load_graph(source.path)
     bounds = options.min_size, options.opt_size, options.max_size
     if options.triton:
         triton.check_servable(graph.info.size)
@@ -69,7 +75,8 @@ def run(options: argparse.Namespace) -> None:
             "Triton loads no TensorRT-RTX engine; build with --library tensorrt on the server's "
             "GPU, or serve the graph: tpcnet export --triton FOLDER"
         )
-    graph = _lowered(graph, profile, options)
+    graph = _lowered(graph, source, profile, options)
+    _say_what_is_replaced(output, graph.info.precision)
 
     note(f"building {source.path} with {trt.__name__} {trt.__version__}, for {profile}")
     with progress_bar(unit="step") as bar:
@@ -91,8 +98,10 @@ def run(options: argparse.Namespace) -> None:
     print_next("tpcnet", "bench")
 
 
-def _lowered(graph: Graph, profile: Profile, options: argparse.Namespace) -> Graph:
-    """At the precision asked for, and checked on the CPU if that changes it."""
+def _lowered(
+    graph: Graph, source: ModelSource, profile: Profile, options: argparse.Namespace
+) -> Graph:
+    """At the precision asked for, and checked on the CPU."""
     own = graph.info.precision
     precision = "int8" if options.int8 else "fp16" if options.fp16 else own
     if own not in ("fp32", precision):
@@ -105,8 +114,21 @@ def _lowered(graph: Graph, profile: Profile, options: argparse.Namespace) -> Gra
         lowered = quantise(graph, find_ranges(options, graph, photos).layers)
         print(arithmetic.describe(lowered))
     lowered = for_gpu(lowered, precision)
-    if lowered is not graph:
-        note(f"checking the {precision.upper()} graph on the CPU")
-        parity = worst_parity(lowered, graph, profile, some_of(photos))
-        print(f"{precision.upper()} against the graph that was given: {parity}")
+    note(f"checking the {precision.upper()} graph on the CPU")
+    if findings := check_for_engine(lowered, graph, source, profile.largest, some_of(photos)):
+        print(f"against {source.path}, by the {describe_gate(precision)}:", *findings, sep="\n  ")
     return lowered
+
+
+def _default_output(options: argparse.Namespace, graph: Graph) -> Path:
+    """An INT8 engine is for trying beside the usual one, and so has a name of its own."""
+    model = options.model or EXPORTED_GRAPH
+    int8 = options.int8 or graph.info.precision == "int8"
+    stem = f"{model.stem.removesuffix('-int8')}-int8" if int8 else model.stem
+    return model.with_name(f"{stem}.engine")
+
+
+def _say_what_is_replaced(output: Path, precision: str) -> None:
+    with contextlib.suppress(OSError, ModelError):  # then there is no engine to lose
+        if (old := load_engine(output).info.precision) != precision:
+            note(f"this replaces the {old.upper()} engine in {output}; -o gives it another name")

@@ -3,6 +3,7 @@
 import argparse
 
 from tpcnet.backends import llvm
+from tpcnet.cli.console import note
 from tpcnet.cli.options import EXPORTED_GRAPH
 from tpcnet.deploy.graph import load_graph
 from tpcnet.deploy.interface import without_ends
@@ -23,9 +24,14 @@ def build_for_cpu(
                 f"--{name.replace('_', '-')} is for TensorRT engines; leave it out: "
                 "a CPU library serves every size, in FP32 and BF16"
             )
-    output = options.output or (options.model or EXPORTED_GRAPH).with_suffix(".so")
+    model = options.model or EXPORTED_GRAPH
+    # Python takes NAME.so for a module, so that tpcnet.so would hide this package. No module has a
+    # hyphen in its name.
+    output = options.output or model.with_name(f"{model.stem}-cpu.so")
     if output.suffix != ".so":
         raise TPCNetError(f"cannot write {output}: end the name with .so")
+    if output.name == "tpcnet.so":
+        note(f"{output} breaks `import tpcnet` in its folder; tpcnet-cpu.so would not")
     check_output(output, [source.path])
     llvm.precisions("cpu")  # raises where there are no such kernels
     from tpcnet.backends.llvm.library import build_library

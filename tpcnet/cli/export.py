@@ -54,7 +54,7 @@ def run(options: argparse.Namespace) -> None:
         triton.check_servable(options.size)
     photos = calibration_photos(options, options.precision == "int8")
     require_export_tools("export")
-    from tpcnet.deploy.export import export
+    from tpcnet.workflows.export import export
 
     int8 = precision == "int8"
     ranges = find_ranges(options, traced(source, options.plain), photos) if int8 else None
@@ -74,7 +74,7 @@ def run(options: argparse.Namespace) -> None:
         print(arithmetic.describe(graph))
     else:
         _print_against_plain(graph, source)
-    print(f"against the reference, by the {describe_gate(precision)}:", *findings, sep="\n  ")
+    print(f"by the {describe_gate(precision)}:", *findings, sep="\n  ")
     print(f"wrote {options.output} ({options.output.stat().st_size / 1e6:.1f} MB)")
     if options.triton:
         model = triton.write_repository(options.triton, "model.onnx", graph.to_bytes(), graph.info)

@@ -1,9 +1,11 @@
 """Holding one way to enhance against another, case by case."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from tpcnet.deploy.parity import Parity, measure
+import numpy as np
+
+from tpcnet.deploy.parity import EQUAL, NOT_FINITE, Parity, measure
 from tpcnet.deploy.probes import Case
 from tpcnet.pixels import Image, to_unit
 
@@ -27,6 +29,14 @@ def compare(
     enhance: Enhance, expect: Enhance, precision: str, cases: list[Case]
 ) -> Iterator[Finding]:
     for case in cases:
-        expected = to_unit(expect(case.images))
-        parity = measure(enhance(case.images), expected)
-        yield Finding(case, parity, parity.passes(precision) if case.is_photo else parity.finite)
+        expected = expect(case.images) if case.is_photo else None
+        yield judge(case, enhance(case.images), expected, precision)
+
+
+def judge(case: Case, results: Image, expected: Image | None, precision: str) -> Finding:
+    """With nothing expected, the results need only be finite."""
+    if expected is None:
+        finite = bool(np.isfinite(results).all())
+        return Finding(replace(case, is_photo=False), EQUAL if finite else NOT_FINITE, finite)
+    parity = measure(results, to_unit(expected))
+    return Finding(case, parity, parity.passes(precision))

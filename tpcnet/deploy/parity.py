@@ -39,6 +39,9 @@ class Parity:
         )
 
 
+EQUAL, NOT_FINITE = Parity(0.0, math.inf), Parity(math.nan, math.nan)
+
+
 def describe_gate(precision: str) -> str:
     if precision == "fp32":
         return f"FP32 gate (off by at most {MAX_FP32_DIFFERENCE:.0e})"
@@ -52,7 +55,7 @@ def measure(results: Image, expected: Image) -> Parity:
     Their PSNR includes it, and so cannot rise much above 59 dB.
     """
     if not (np.isfinite(results).all() and np.isfinite(expected).all()):
-        return Parity(math.nan, math.nan)
+        return NOT_FINITE
     error = (to_unit(results).clip(0, 1) - expected.clip(0, 1)).reshape(len(results), -1)
     largest = max(0.0, float(np.abs(error).max()) - 0.5 / 255 * (results.dtype == np.uint8))
     worst = float(np.square(error, dtype=np.float64).mean(1).max())

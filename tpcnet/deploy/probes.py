@@ -1,18 +1,21 @@
 """The frames on which an artefact is checked when the user brings none."""
 
 import functools
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyvips
 
 from tpcnet.deploy.profile import Profile
-from tpcnet.hardware import require_memory
+from tpcnet.hardware import free_memory, require_memory
 from tpcnet.pixels import Image
 from tpcnet.sources import SAMPLE_PHOTO
 
 FULL_HD = (1080, 1920)
 CHECK_BYTES_PER_PIXEL = 2000  # a graph and the reference, one after the other
+ONE_RUNTIME_BYTES_PER_PIXEL = 1400
+_MOST_CHECKED_PIXELS = 2160 * 3840
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,21 @@ def standard_cases(
     if full_hd:
         cases.append(Case(f"{cases[0].name}, mirrored", fit(cases[0].images[0], FULL_HD)[None]))
     return cases + extreme_frames((72, 88))
+
+
+def full_size_cases(size: tuple[int, int], photos: list[Case] | None, fixed: bool) -> list[Case]:
+    """For what grows with the size: sums over a photo, and the contrast of one pixel with the rest.
+
+    Unless the graph is `fixed`, they shrink to 4K's pixels, and to what the memory holds.
+    """
+    if fixed:
+        require_memory((1, *size), ONE_RUNTIME_BYTES_PER_PIXEL, "checking parity")
+    else:
+        most = min(_MOST_CHECKED_PIXELS, free_memory() / ONE_RUNTIME_BYTES_PER_PIXEL)
+        scale = min(1.0, math.sqrt(most / math.prod(size)))
+        size = math.ceil(size[0] * scale), math.ceil(size[1] * scale)
+    name, photo = (photos[0].name, photos[0].images[0]) if photos else ("sample photo", _sample())
+    return [Case(f"{name}, fitted", fit(photo, size)[None]), extreme_frames(size)[-1]]
 
 
 def within_profile(cases: list[Case], profile: Profile) -> list[Case]:

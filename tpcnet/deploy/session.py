@@ -13,7 +13,7 @@ from tpcnet.pixels import Image, as_input, run_on_images
 
 
 def open_session(proto: onnx.ModelProto, threads: int | None = None, exact: bool = False) -> Any:
-    """With `exact`, the graph runs as written, and holds no memory between calls."""
+    """With `exact`, the graph runs as written."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()  # in case the program started it before importing us
@@ -22,7 +22,9 @@ def open_session(proto: onnx.ModelProto, threads: int | None = None, exact: bool
     options.intra_op_num_threads = threads or 0
     if exact:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.enable_mem_pattern = False
+        # Each value is freed after its last reader, in the graph's own order: half the memory.
+        options.enable_mem_pattern = options.enable_mem_reuse = False
+        options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     try:
         return onnxruntime.InferenceSession(
@@ -55,12 +57,17 @@ class Evaluator:
 
 
 def shapes_of(graph: Graph, values: list[str], size: tuple[int, int]) -> dict[str, tuple[int, ...]]:
-    """For one image of `size`, or of the graph's own size. Shape inference cannot tell them."""
+    """For one image of `size`, or of the graph's own size. Inference cannot tell free ones."""
     proto = graph.copy_proto()
+    if graph.info.size:
+        inferred = onnx.shape_inference.infer_shapes(proto).graph
+        return {tensor.name: tuple(tensor.dims) for tensor in inferred.initializer} | {
+            value.name: tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim)
+            for value in (*inferred.input, *inferred.value_info, *inferred.output)
+        }
     values = list(dict.fromkeys(values))
     for name in values:
         proto.graph.node.append(onnx.helper.make_node("Shape", [name], [f"{name}.shape"]))
     evaluator = Evaluator(graph.changed(proto), [f"{name}.shape" for name in values])
-    blank = np.zeros((1, *(graph.info.size or size), 3), np.uint8)
-    shapes = evaluator.inner(as_input(blank, graph.info.uint8)).values()
+    shapes = evaluator.inner(as_input(np.zeros((1, *size, 3), np.uint8), graph.info.uint8)).values()
     return {name: tuple(shape.tolist()) for name, shape in zip(values, shapes, strict=True)}

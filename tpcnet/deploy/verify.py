@@ -39,12 +39,14 @@ def require_parity(graph: Graph, reference: TPCNet, cases: list[Case]) -> list[F
     for finding in check_graph(graph, reference, cases):
         if not finding.passed:
             where = first_divergence(graph, reference, finding.case.images)
-            remedy = (
-                "use FP32" if graph.info.precision != "fp32" else "try --plain or --backend torch"
-            )
-            raise ParityError(
-                f"the graph is outside the {describe_gate(graph.info.precision)}, and was not "
-                f"written; {remedy} for these weights\n  {finding}\n  {where or SPREAD_OUT}"
-            )
+            raise refusal(graph, finding, str(where or SPREAD_OUT))
         findings.append(finding)
     return findings
+
+
+def refusal(graph: Graph, finding: Finding, clue: str) -> ParityError:
+    remedy = "use FP32" if graph.info.precision != "fp32" else "try --plain or --backend torch"
+    return ParityError(
+        f"the graph is outside the {describe_gate(graph.info.precision)}, and was not "
+        f"written; {remedy} for these weights\n  {finding}\n  {clue}"
+    )

@@ -14,14 +14,14 @@ import numpy as np
 import onnx
 from onnxruntime import quantization
 
-from tpcnet.deploy.editing import Splice, set_nodes
-from tpcnet.deploy.graph import INPUT, Graph, scope_of
-from tpcnet.deploy.interface import input_shape
+from tpcnet.deploy.editing import Splice, attribute_of, set_nodes
+from tpcnet.deploy.graph import Graph, scope_of
 from tpcnet.deploy.session import Evaluator
 from tpcnet.errors import ModelError
 from tpcnet.pixels import Image
 
 QDQ_OPSET = 19  # the first in which Q and DQ may be FP16
+_FLOAT = onnx.TensorProto.FLOAT
 _SMALLEST_RANGE = 1e-4  # so that no scale is zero in FP16
 
 
@@ -36,15 +36,12 @@ def quantise(graph: Graph, layers: dict[str, float]) -> Graph:
         inputs[name]: [{"rmin": np.float32(-largest), "rmax": np.float32(largest)}]
         for name, largest in layers.items()
     }
-    blank = np.zeros(
-        input_shape(graph.info.uint8, 1, graph.info.size or (8, 8)),
-        np.uint8 if graph.info.uint8 else np.float32,
-    )
-    with _on_disk(graph) as path:
+    apart, blanks = _apart(graph, layers)
+    with _on_disk(apart) as path:
         quantization.quantize_static(
             path,
             result := path.with_name("quantised.onnx"),
-            _OneBatch(blank),  # the library insists on calibrating; the bounds override it
+            _OneBatch(blanks),  # the library insists on calibrating; the bounds override it
             op_types_to_quantize=["Conv"],
             nodes_to_quantize=list(layers),
             per_channel=True,
@@ -62,11 +59,31 @@ def quantise(graph: Graph, layers: dict[str, float]) -> Graph:
         return only(layers, graph, onnx.load(result))
 
 
-def only(layers: Collection[str], exact: Graph, quantised: onnx.ModelProto) -> Graph:
-    """`exact`, with these layers as they are in `quantised`.
+def _apart(graph: Graph, layers: Collection[str]) -> tuple[onnx.ModelProto, dict[str, Image]]:
+    """These layers side by side, with tiny inputs: the library runs whatever it is given."""
+    proto, blanks = graph.copy_proto(), {}
+    kernels = {tensor.name: tensor.dims for tensor in proto.graph.initializer}
+    nodes = [node for node in proto.graph.node if node.name in layers]
+    for node in nodes:
+        channels = kernels[node.input[1]][1] * attribute_of(node, "group", 1)
+        blanks[node.input[0]] = np.zeros((1, channels, 8, 8), np.float32)
+        node.output[0] += ".apart"
+    for values, names in (
+        (proto.graph.input, list(blanks)),
+        (proto.graph.output, [node.output[0] for node in nodes]),
+    ):
+        del values[:]
+        values.extend(
+            onnx.helper.make_tensor_value_info(name, _FLOAT, 4 * [None]) for name in names
+        )
+    set_nodes(proto, nodes)
+    return proto, blanks
 
-    The library hands a dequantised tensor to all of its readers, residual sums included. Here
-    every other reader keeps the exact one.
+
+def only(layers: Collection[str], exact: Graph, quantised: onnx.ModelProto) -> Graph:
+    """`exact`, with these layers reading what they read in `quantised`.
+
+    Every other reader of a quantised tensor, such as a residual sum, keeps the exact one.
     """
     by_name = {node.name: node for node in quantised.graph.node}
     waiting = {
@@ -82,9 +99,11 @@ def only(layers: Collection[str], exact: Graph, quantised: onnx.ModelProto) -> G
                 add_with_sources(source, scope)
         nodes.append(node)
 
-    for node in exact.proto.graph.node:
-        add_with_sources(by_name[node.name] if node.name in layers else node, scope_of(node))
     proto = exact.copy_proto()
+    for node in proto.graph.node:
+        if node.name in layers:
+            node.input[:] = by_name[node.name].input
+        add_with_sources(node, scope_of(node))
     known = {tensor.name for tensor in proto.graph.initializer}
     proto.graph.initializer.extend(t for t in quantised.graph.initializer if t.name not in known)
     set_nodes(proto, nodes)
@@ -109,16 +128,15 @@ def largest_inputs(graph: Graph, batches: Iterable[Image]) -> dict[str, float]:
 
 
 class _OneBatch(quantization.CalibrationDataReader):  # type: ignore[misc]
-    def __init__(self, batch: Image) -> None:
-        self._feeds = iter([{INPUT: batch}])
+    def __init__(self, feeds: dict[str, Image]) -> None:
+        self._feeds = iter([feeds])
 
     def get_next(self) -> dict[str, Any] | None:
         return next(self._feeds, None)
 
 
 @contextlib.contextmanager
-def _on_disk(graph: Graph) -> Iterator[Path]:
-    proto = graph.copy_proto()
+def _on_disk(proto: onnx.ModelProto) -> Iterator[Path]:
     quantization.quant_utils.add_pre_process_metadata(proto)  # onnxsim did that work
     with tempfile.TemporaryDirectory() as folder:
         onnx.save(proto, path := Path(folder, "exact.onnx"))

@@ -1,0 +1,91 @@
+"""No frame may blow the network up. The final clip would hide that, so these graphs have none."""
+
+import numpy as np
+import pytest
+from hypothesis import example, given, settings
+from onnx import numpy_helper
+
+from tests.hostile_frames import hostile_frames
+from tpcnet import Enhancer
+from tpcnet.deploy.graph import OUTPUT
+from tpcnet.deploy.half import to_half
+from tpcnet.deploy.session import Evaluator
+from tpcnet.deploy.statistics import measuring, parts_of
+from tpcnet.media.photo import read_photo
+from tpcnet.pixels import run_on_images, to_network
+from tpcnet.tiling import enhance_in_tiles
+
+LARGE, SMALL = (400, 520), (96, 128)
+OVERSHOOT = 5  # a checkerboard of black and white reaches 3; an explosion passes thousands
+
+
+def one_pixel(size):
+    frame = np.zeros((*size, 3), np.uint8)
+    frame[size[0] // 2, size[1] // 2] = 255
+    return frame
+
+
+def is_tame(result):
+    return np.abs(result - 0.5).max() < OVERSHOOT
+
+
+@pytest.fixture(scope="module")
+def unclipped(graph):
+    proto = graph.copy_proto()
+    (clip,) = (node for node in proto.graph.node if OUTPUT in node.output)
+    clip.input[1:] = ["lowest", "highest"]
+    for name, value in zip(clip.input[1:], (-1e30, 1e30), strict=True):
+        proto.graph.initializer.append(numpy_helper.from_array(np.array(value, "f4"), name))
+    return graph.changed(proto)
+
+
+@pytest.fixture(scope="module")
+def runtime(unclipped, tmp_path_factory):
+    unclipped.save(path := tmp_path_factory.mktemp("unclipped") / "a.onnx")
+    return Enhancer(path, device="cpu").runtime
+
+
+@settings(max_examples=25)
+@given(frame=hostile_frames(LARGE))
+@example(frame=one_pixel((720, 1280)))
+def test_a_whole_frame(runtime, frame):
+    assert is_tame(run_on_images(runtime.runner, frame[None]))
+
+
+@settings(max_examples=60)
+@given(before=hostile_frames(SMALL), frame=hostile_frames(SMALL))
+@example(before=np.zeros((*SMALL, 3), np.uint8), frame=one_pixel(SMALL))
+def test_with_the_statistics_of_any_other_frame(runtime, before, frame):
+    runner, none = runtime.form(measuring), np.zeros(parts_of(runtime.graph).length, np.float32)
+    held = runner.run(to_network(before[None]), none, none + 1)[1]
+    assert is_tame(runner.run(to_network(frame[None]), held, none)[0])
+
+
+@settings(max_examples=5)
+@given(frame=hostile_frames(LARGE))
+@example(frame=one_pixel(LARGE))
+def test_in_tiles(runtime, frame):
+    tiles = [tile for _, tile in enhance_in_tiles(frame, runtime, 320 * 320)]
+    assert len(tiles) > 1
+    assert all(map(is_tame, tiles))
+
+
+@pytest.fixture(scope="module")
+def in_fp16(unclipped):
+    return Evaluator(to_half(unclipped))
+
+
+@settings(max_examples=20)
+@given(frame=hostile_frames(SMALL))
+@example(frame=one_pixel(LARGE))
+def test_in_fp16(in_fp16, frame):
+    assert is_tame(in_fp16.enhance(frame[None]))
+
+
+@pytest.mark.parametrize("name", ["one_pixel.png", "stars.png"])
+def test_the_sky_around_stars_stays_black(name, shared):
+    dark = read_photo(shared / "faults" / name).rgb
+    result, sky = Enhancer()(dark).max(2), dark.max(2) == 0
+    assert result[sky].max() < 100
+    assert result[sky].mean() < 4
+    assert (result[~sky] > 0.5 * dark.max(2)[~sky]).all()

@@ -1,0 +1,1 @@
+"""Whole jobs, which join the making of graphs with the runtimes that check them."""

@@ -1,0 +1,31 @@
+"""Checking, on the CPU, the graph that an engine is about to be built from."""
+
+from tpcnet.deploy.findings import Finding
+from tpcnet.deploy.graph import Graph
+from tpcnet.deploy.parity import describe_gate
+from tpcnet.deploy.probes import Case, full_size_cases, standard_cases
+from tpcnet.errors import ParityError
+from tpcnet.sources import ModelSource
+from tpcnet.workflows.stand_in import check_against_stand_in
+
+
+def check_for_engine(
+    lowered: Graph, given: Graph, source: ModelSource, largest: tuple[int, int], photos: list[Case]
+) -> list[Finding]:
+    """At the engine's largest size too. What the export has checked already is not run again."""
+    fixed, changed = bool(given.info.size), lowered is not given
+    if fixed and not changed:
+        return []
+    small = standard_cases(None, False, photos) if changed and not fixed else []
+    cases = small + full_size_cases(largest, photos, fixed)
+    findings, precision = (
+        check_against_stand_in(lowered, given, source, cases),
+        lowered.info.precision,
+    )
+    if failed := next((finding for finding in findings if not finding.passed), None):
+        remedy = "use other weights" if precision == "fp32" else "build from an FP32 graph, in FP32"
+        raise ParityError(
+            f"this graph is outside the {describe_gate(precision)}, and no engine was built; "
+            f"{remedy}\n  {failed}"
+        )
+    return findings

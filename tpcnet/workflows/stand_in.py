@@ -1,0 +1,48 @@
+"""Checking a graph where the reference would take minutes, or PyTorch is not at hand.
+
+The FP32 graph, which was held against the reference when it was traced, stands in for it. It runs
+on the fastest CPU backend that takes it, which shares no code with the evaluator under test.
+"""
+
+import contextlib
+from functools import partial
+
+from tpcnet.backends import Choice, backend_named
+from tpcnet.deploy.findings import Finding, judge
+from tpcnet.deploy.graph import Graph
+from tpcnet.deploy.interface import without_ends
+from tpcnet.deploy.probes import Case
+from tpcnet.deploy.session import Evaluator
+from tpcnet.errors import UnavailableError
+from tpcnet.pixels import Image, Runner, run_on_images
+from tpcnet.sources import ModelSource
+
+
+def check_against_stand_in(
+    graph: Graph, exact: Graph, source: ModelSource, cases: list[Case]
+) -> list[Finding]:
+    """An `exact` that is FP16 itself cannot stand in, so then results need only be finite."""
+    # One runtime at a time, since at 4K each takes gigabytes.
+    expected = _expected(exact, source, cases)
+    evaluator = Evaluator(graph)
+    return [
+        judge(case, evaluator.enhance(case.images), each, graph.info.precision)
+        for case, each in zip(cases, expected, strict=True)
+    ]
+
+
+def _expected(exact: Graph, source: ModelSource, cases: list[Case]) -> list[Image | None]:
+    exact = without_ends(exact) if exact.info.uint8 and not exact.info.size else exact
+    if exact.has_half:  # no backend would compute it more exactly than the evaluator
+        return [None] * len(cases)
+    runner = _fastest(exact, source) if exact.info.precision == "fp32" else Evaluator(exact)
+    enhance = partial(run_on_images, runner, takes_bytes=exact.info.uint8)
+    return [enhance(case.images) if case.is_photo else None for case in cases]
+
+
+def _fastest(exact: Graph, source: ModelSource) -> Runner:
+    for name in ("llvm", "openvino"):
+        with contextlib.suppress(UnavailableError):
+            backend_named(name).precisions("cpu")
+            return backend_named(name).load(source, exact, Choice(name, "cpu", "fp32"), None)
+    return Evaluator(exact)
