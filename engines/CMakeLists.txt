@@ -18,7 +18,7 @@ elseif(NOT TPCNET_OPENVINO AND NOT TensorRT_ROOT)
 endif()
 
 # Shared, with its runtimes private, so that a program which uses it needs nothing else.
-add_library(tpcnet SHARED src/enhancer.cpp)
+add_library(tpcnet SHARED src/enhancer.cpp src/machine.cpp)
 add_library(tpcnet::tpcnet ALIAS tpcnet)
 target_compile_features(tpcnet PUBLIC cxx_std_17)
 target_include_directories(tpcnet PUBLIC

@@ -28,6 +28,9 @@ std::unique_ptr<Backend> open_engine(const std::filesystem::path& path);
 inline const char* const kNeedsBytes =
     " does not take uint8 images; make the graph with: tpcnet export --uint8";
 
+inline const char* const kOverMemory =
+    " is over the limit of the free memory; use tpcnet in Python, which tiles";
+
 inline std::string size_text(long long height, long long width) {
   return std::to_string(height) + "x" + std::to_string(width);
 }

@@ -5,11 +5,13 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <fstream>
 #include <future>
 #include <vector>
 
 #include "backend.hpp"
+#include "machine.hpp"
 
 namespace tpcnet {
 namespace {
@@ -44,7 +46,8 @@ std::string target_for(const Options& options) {
 
 int usable_cores() {
   cpu_set_t allowed;
-  return sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+  return std::min(cores, cpu_quota().value_or(cores));
 }
 
 // A private copy in memory. The kernels write to their plan, and the loader would share one file's
@@ -119,18 +122,16 @@ class Fused final : public Backend {
   }
 
   void reserve(int height, int width) {
-    // Past the machine's memory, the system would sooner kill the program than refuse it.
-    const Word most = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
     const bool countable = Word(height) * width <= kMostPixels;
-    const Word needed = countable ? fit_(plan_, height, width, threads_) : most + 1;
-    if (needed <= reserved_) return;
+    const Word needed = countable ? fit_(plan_, height, width, threads_) : 0;
+    if (countable && needed <= reserved_) return;
     memory_.reset();
-    if (needed <= most) memory_.reset(new (std::nothrow) char[needed]);
-    reserved_ = memory_ ? needed : 0;
-    if (!memory_) {
-      throw Error(size_text(height, width) +
-                  " is over the limit of this machine's memory; use tpcnet in Python, which tiles");
+    // Past the free memory, the system would sooner kill the program than refuse it.
+    if (countable && needed <= free_memory().value_or(needed)) {
+      memory_.reset(new (std::nothrow) char[needed]);
     }
+    reserved_ = memory_ ? needed : 0;
+    if (!memory_) throw Error(size_text(height, width) + kOverMemory);
   }
 
   void run_strips(Word stage, Word strips) {

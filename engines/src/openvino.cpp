@@ -2,17 +2,22 @@
 #include <openvino/openvino.hpp>
 
 #include "backend.hpp"
+#include "machine.hpp"
 
 namespace tpcnet {
 namespace {
 
 // About 22 GB in FP32. Past it the system would sooner kill the program than refuse the memory.
 constexpr long long kMostPixels = 4096LL * 4096;
+constexpr long long kBytesPerPixel = 1300, kBytesPerPixelInBf16 = 700;
+
+long long padded(long long side) { return (side + 7) / 8 * 8; }
 
 class OpenVino final : public Backend {
  public:
   OpenVino(const std::filesystem::path& path, const Options& options)
       : path_(path.string()), options_(options) {
+    if (options_.threads <= 0) options_.threads = cpu_quota().value_or(0);
     try {
       model_ = core_.read_model(path_);
     } catch (const std::exception& error) {
@@ -54,12 +59,16 @@ class OpenVino final : public Backend {
       throw Error(path_ + " is fixed at " + size_text(own[1].get_length(), own[2].get_length()) +
                   ", and was given " + size_text(height, width) + "; export it without --size");
     }
-    if (1LL * height * width > kMostPixels) {
+    if (padded(height) * padded(width) > kMostPixels) {
       throw Error(size_text(height, width) +
                   " is over the limit of 16.7 megapixels; use tpcnet in Python, which tiles");
     }
     shape_ = {};
     request_ = {};
+    // The extra row and column are for edges, which thin images feel.
+    const long long needed = (padded(height) + 1) * (padded(width) + 1) *
+                             (options_.bf16 ? kBytesPerPixelInBf16 : kBytesPerPixel);
+    if (needed > free_memory().value_or(needed)) throw Error(size_text(height, width) + kOverMemory);
     const auto sized = model_->clone();
     sized->reshape(shape);
     const auto precision = options_.bf16 ? ov::element::bf16 : ov::element::f32;

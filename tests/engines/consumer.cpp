@@ -73,6 +73,7 @@ int main(int count, char** arguments) {
   report("stride", [&] { enhancer.enhance({data, 2, 2, 2}, {data, 2, 2}); });
   report("sizes", [&] { enhancer.enhance({data, 2, 2}, {data, 2, 3}); });
   report("huge", [&] { enhancer.enhance({data, 99999, 9999}, {data, 99999, 9999}); });
+  report("thin", [&] { enhancer.enhance({data, 16000000, 1}, {data, 16000000, 1}); });
   report("device", [&] { enhancer.enhance_on_device({data, 1, 1}, {data, 1, 1}, nullptr); });
   report("moved", [&] { first.backend(); });
 }

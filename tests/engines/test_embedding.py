@@ -120,6 +120,7 @@ def test_strides_orders_threads_and_misuse(programs, model):
         "stride": "in bytes",
         "sizes": "the input's size, 2x2",
         "huge": "over the limit",
+        "thin": "over the limit",
         "device": "open an .engine",
         "moved": "moved from",
     }

@@ -32,7 +32,7 @@ using Output = View<std::uint8_t>;
 
 // For the CPU. An engine has its precision built in.
 struct Options {
-  int threads = 0;    // 0: one for each core
+  int threads = 0;    // 0: one for each core, within a container's CPU quota
   bool bf16 = false;  // faster, at 50 dB or more against FP32; refused where the CPU lacks it
 };
 
