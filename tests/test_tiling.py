@@ -18,7 +18,7 @@ from tpcnet.sources import DEFAULT_GRAPH
 @settings(max_examples=200)
 def test_tiles_cover_the_image_once_within_their_budget_and_keep_their_halo(rows, columns, pixels):
     whole = 8 * rows, 8 * columns
-    axes = tiling.lay_out(whole, pixels)
+    axes = tiling.lay_out(whole, lambda height, width: height * width <= pixels)
     assert np.prod([spans[0].read.stop for spans in axes]) <= pixels
     for side, spans in zip(whole, axes, strict=True):
         assert [span.kept.start for span in spans] + [side] == [0] + [s.kept.stop for s in spans]

@@ -5,26 +5,37 @@ import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tpcnet import parts
 from tpcnet.backends import Choice, GraphRunner
-from tpcnet.capacity import Capacity
-from tpcnet.errors import ImageError, ModelError, TPCNetError
+from tpcnet.capacity import Capacity, Copies
+from tpcnet.errors import ImageError, TPCNetError
 from tpcnet.files import StrPath
 from tpcnet.on_device import enhance_on_gpu, is_on_gpu
-from tpcnet.pixels import Image, Runner, check_image, from_unit, to_unit
+from tpcnet.pixels import Image, Runner, check_image
 from tpcnet.runtime import Model, Runtime
 from tpcnet.selection import candidates, fastest_within_gate
 from tpcnet.sources import locate
 from tpcnet.steadiness import Steadier
-from tpcnet.strength import apply_strength, check_strength
-from tpcnet.tiling import enhance_in_tiles
+from tpcnet.strength import check_strength
 
 log = logging.getLogger(__name__)
+
+
+@contextmanager
+def _explaining_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise ImageError(
+            "there is too little memory for this image; free some, or scale the image down"
+        ) from error
 
 
 class Enhancer:
@@ -63,7 +74,7 @@ class Enhancer:
         self._chooses_by_depth = (
             precision == "auto" and self.choice.precision != "fp32" and self._model.runs_in_fp32
         )
-        self._lock = threading.RLock()
+        self._lock = threading.Lock()
         log.info("using %s", self.choice)
 
     @property
@@ -140,18 +151,26 @@ class Enhancer:
     def _steady(
         self, frames: Iterable[Image], strength: float, bits: int | None
     ) -> Iterator[Image]:
-        runtime = None
+        steadiers = functools.cache(Steadier)  # one, unless the frames' depth changes
+
+        def enhance(frame: Image, capacity: Capacity, steadier: Steadier) -> Image:
+            size, shares_statistics = frame.shape[:2], not capacity.runtime.why_fixed()
+            if shares_statistics and capacity.images_at_once(1, *size, Copies.FLOATS_IN_TURN):
+                return steadier.enhance(frame)
+            return parts.start(frame[None], capacity, 1, _is_shallow(frame.dtype, bits))()[0]
+
         for frame in frames:
             check_image(frame, batches=False)
-            with self._lock:
-                capacity = self._capacity_for(frame.dtype, bits)
-                if runtime is not capacity.runtime:
-                    runtime = capacity.runtime
-                    steadier, shares_statistics = Steadier(runtime), not runtime.why_fixed()
-                steadier.look_at(frame)
-                whole = shares_statistics and capacity.images_at_once(1, *frame.shape[:2])
-                result = steadier.enhance(frame) if whole else self._start(frame, 1.0, bits)()
-            yield _finish(frame, steadier.level(result), strength, runtime.choice)
+            with _explaining_lack_of_memory():
+                with self._lock:
+                    capacity = self._capacity_for(frame.dtype, bits)
+                    steadier, choice = steadiers(capacity.runtime), capacity.runtime.choice
+                    steadier.look_at(frame)
+                    result = capacity.retrying(
+                        functools.partial(enhance, frame, capacity, steadier)
+                    )
+                result = parts.finish(frame[None], steadier.level(result)[None], strength, choice)
+            yield result[0]
 
     def _overlapped(
         self, frames: Iterable[Image], strength: float, bits: int | None
@@ -167,24 +186,16 @@ class Enhancer:
                 yield started.popleft()()
         yield from (result() for result in started)
 
+    @_explaining_lack_of_memory()
     def _start(self, image: Image, strength: float, bits: int | None) -> Callable[[], Image]:
         check_image(image)
         if strength == 0:
             return functools.partial(np.asarray, image.copy())
-        images = fed = image if image.ndim == 4 else image[None]
-        if self._model.takes_bytes and image.dtype != np.uint8 and _is_shallow(image.dtype, bits):
-            fed = from_unit(to_unit(images), np.uint8)
+        images, shallow = image if image.ndim == 4 else image[None], _is_shallow(image.dtype, bits)
         with self._lock:
             capacity = self._capacity_for(image.dtype, bits)
-            finish = functools.partial(_finish, strength=strength, choice=capacity.runtime.choice)
-            step = capacity.images_at_once(*images.shape[:3])
-            if step == len(images):
-                pending = capacity.runtime.submit(fed)
-                return lambda: finish(images, pending()).reshape(image.shape)
-            result = np.empty(images.shape, image.dtype)
-            for place, part in _in_parts(fed, capacity, step):
-                result[place] = finish(images[place], part)
-        return lambda: result.reshape(image.shape)
+            pending = capacity.retrying(lambda: parts.start(images, capacity, strength, shallow))
+        return _explaining_lack_of_memory()(lambda: pending().reshape(image.shape))
 
     def _strength(self, strength: float | None) -> float:
         return self.strength if strength is None else check_strength(strength)
@@ -197,22 +208,3 @@ def _check_bits(bits: int | None) -> None:
 
 def _is_shallow(dtype: DTypeLike, bits: int | None) -> bool:
     return np.dtype(dtype) == np.uint8 or (bits is not None and bits <= 8)
-
-
-def _in_parts(images: Image, capacity: Capacity, step: int) -> Iterator[tuple[Any, Image]]:
-    for first in range(0, len(images), step or 1):
-        if step:
-            yield slice(first, first + step), capacity.runtime.submit(images[first:][:step])()
-            continue
-        tiles = enhance_in_tiles(images[first], capacity.runtime, capacity.tile_pixels())
-        yield from (((first, *place), tile) for place, tile in tiles)
-
-
-def _finish(original: Image, result: Image, strength: float, choice: Choice) -> Image:
-    if result.dtype.kind == "f" and not np.isfinite(result).all():
-        raise ModelError(f"{choice} gave NaN or infinity for this image; use FP32")
-    if strength != 1:
-        result = apply_strength(original, result, strength)
-    if result.dtype == original.dtype == np.uint8:
-        return result
-    return from_unit(to_unit(result), original.dtype)

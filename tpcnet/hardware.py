@@ -2,11 +2,13 @@
 
 import ctypes
 import functools
+import math
 import os
 import platform
 import sys
 from pathlib import Path
 
+import proclimits
 import psutil
 
 from tpcnet.errors import ImageError
@@ -35,16 +37,27 @@ def cpu_has_bf16() -> bool:
 
 def usable_cores() -> int:
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, psutil.cpu_count(logical=False) or allowed or 1)
+    cores = min(allowed or 1, psutil.cpu_count(logical=False) or allowed or 1)
+    return min(cores, math.ceil(proclimits.get_cpu_limit() or cores))
+
+
+def cores_in_quota() -> int | None:
+    """None without a container's CPU quota: a runtime's own choice of threads is then best."""
+    return usable_cores() if proclimits.get_cpu_limit() else None
 
 
 def free_memory() -> int:
-    """In bytes, within a container's limit if there is one."""
-    free = int(psutil.virtual_memory().available)
-    limit = Path("/sys/fs/cgroup/memory.max")
-    if limit.exists() and (text := limit.read_text().strip()).isdigit():
-        return min(free, int(text) - int(psutil.Process().memory_info().rss))
-    return free
+    """In bytes, within a container's limit and those of `ulimit -v` and `ulimit -d`."""
+    rooms = [int(psutil.virtual_memory().available)]
+    if budget := proclimits.get_memory_budget():
+        rooms.append(budget.available)
+    if sys.platform == "linux":
+        process = psutil.Process()
+        used = process.memory_info()
+        for kind, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+            if (limit := process.rlimit(kind)[0]) != psutil.RLIM_INFINITY:
+                rooms.append(max(0, limit - taken))
+    return min(rooms)
 
 
 def require_memory(shape: tuple[int, ...], bytes_per_pixel: int, task: str) -> None:

@@ -1,10 +1,13 @@
 """A huge image in tiles that share its statistics and its sampling grid, and so show no seam."""
 
+import functools
 import math
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise, product
 
+from tpcnet.capacity import Fits
 from tpcnet.config import SIDE_MULTIPLE, padded_side
 from tpcnet.deploy.grid import grid_of, tile_form
 from tpcnet.pixels import Image, from_network, to_network
@@ -27,32 +30,39 @@ class Span:
 
 
 def enhance_in_tiles(
-    image: Image, runtime: Runtime, tile_pixels: int
+    image: Image, runtime: Runtime, fits: Fits
 ) -> Iterator[tuple[tuple[slice, slice], Image]]:
     """Each part of an H×W×3 image: where it lies, and its result as unclipped floats."""
     whole = padded_side(image.shape[0]), padded_side(image.shape[1])
-    held = survey(image, runtime, tile_pixels)
+    held = survey(image, runtime, fits)
     runner = runtime.form(tile_form)
-    for rows, columns in product(*lay_out(whole, tile_pixels)):
+    for rows, columns in product(*lay_out(whole, fits)):
         tile = image[rows.read, columns.read]
         grid = grid_of((rows.read.start, columns.read.start), whole)
         result = from_network(runner.run(to_network(tile[None]), held, grid)[0], *tile.shape[:2])
         yield (rows.kept, columns.kept), result[0, rows.within, columns.within]
 
 
-def lay_out(whole: tuple[int, int], tile_pixels: int) -> tuple[list[Span], list[Span]]:
+def lay_out(whole: tuple[int, int], fits: Fits) -> tuple[list[Span], list[Span]]:
     """Tiles of one shape, since each shape is compiled, with the least area in all."""
-    options = []
+    # A tile that is cut from its side must keep more than a halo of its own.
+    widths = range(min(whole[1], 3 * HALO + SIDE_MULTIPLE), whole[1] + 1, SIDE_MULTIPLE)
+
+    @functools.cache
+    def columns_at(height: int) -> int:
+        if not fits(height, widths[0]):
+            return 0
+        widest = widths[bisect_left(widths, True, key=lambda width: not fits(height, width)) - 1]
+        return 1 if widest == whole[1] else math.ceil((whole[1] - 2 * HALO) / (widest - 2 * HALO))
+
+    best = math.inf, 0, 0
     for rows in range(1, whole[0] // (2 * HALO) + 2):
-        height = _tile_side(whole[0], rows)
-        widest = tile_pixels // height // SIDE_MULTIPLE * SIDE_MULTIPLE
-        if widest >= whole[1]:
-            options.append((rows * height * whole[1], rows, 1))
-        elif widest > 3 * HALO:
-            columns = math.ceil((whole[1] - 2 * HALO) / (widest - 2 * HALO))
-            options.append((rows * height * columns * _tile_side(whole[1], columns), rows, columns))
-    _, rows, columns = min(options)
-    return _spans(whole[0], rows), _spans(whole[1], columns)
+        if (whole[0] + 2 * HALO * (rows - 1)) * whole[1] >= best[0]:
+            break  # more rows only add halos
+        if columns := columns_at(height := _tile_side(whole[0], rows)):
+            area = rows * height * columns * _tile_side(whole[1], columns)
+            best = min(best, (area, rows, columns))
+    return _spans(whole[0], best[1]), _spans(whole[1], best[2])
 
 
 def _tile_side(side: int, count: int) -> int:

@@ -1,4 +1,5 @@
 import multiprocessing
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -99,11 +100,10 @@ def test_bytes_of_any_strides_give_the_rounded_floats(precision):
 
 def test_tiles_and_steady_frames_are_those_of_the_graph():
     photo, frames = dark_photo((350, 500)), [dark_photo((40, 56), gain) for gain in (1, 1.02, 1.05)]
-    ours, stock = (
-        Enhancer(None, backend, "fp32", max_memory=gb)
-        for backend, gb in (("llvm", 0.05096), ("onnxruntime", 0.2808))
-    )
-    assert ours.capacity.tile_pixels() == stock.capacity.tile_pixels() < 350 * 500
+    ours, stock = (Enhancer(None, backend, "fp32") for backend in ("llvm", "onnxruntime"))
+    for enhancer in (ours, stock):  # the same tiles, whatever memory they take
+        enhancer.capacity.images_at_once = lambda _, height, *__: int(height < 350)
+        enhancer.capacity.for_tiles = lambda _: nullcontext(lambda h, w: h * w <= 104_000)
     assert psnr(ours(photo), stock(photo)) > 70
     assert min(map(psnr, ours.frames(frames), stock.frames(frames))) > 70
 

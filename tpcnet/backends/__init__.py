@@ -1,8 +1,10 @@
 """One small runner for each runtime. Each backend module has the functions of `Backend`."""
 
 import importlib
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol, cast
 
@@ -43,6 +45,10 @@ class GraphRunner(ABC):
         """A runner for `form` of this graph, if this one can serve it as it is."""
         return None
 
+    def working_bytes(self, height: int, width: int) -> int | None:
+        """For any number of such images, if it can tell. That memory serves smaller needs too."""
+        return None
+
     def release(self) -> None:  # noqa: B027 (a runner may hold none)
         """Gives back working memory. The next run takes it again."""
 
@@ -56,7 +62,7 @@ class GraphRunner(ABC):
 
 class Backend(Protocol):
     DISTRIBUTIONS: tuple[str, ...]
-    BYTES_PER_PIXEL: dict[str, int]  # at the peak, by precision
+    BYTES_PER_PIXEL: dict[str, int]  # at the peak, by precision; `working_bytes` overrules it
 
     def precisions(self, device: str) -> tuple[str, ...]:
         """Fastest first. Raises `UnavailableError`, with the cause, if there is none."""
@@ -64,6 +70,17 @@ class Backend(Protocol):
     def load(
         self, source: ModelSource, graph: Graph | None, choice: Choice, threads: int | None
     ) -> Runner: ...
+
+
+@contextmanager
+def raising_memory_errors() -> Iterator[None]:
+    """The runtimes tell a failed allocation from other failures by their words alone."""
+    try:
+        yield
+    except Exception as error:
+        if re.search(r"bad.alloc|(failed to|can.?(no)?t) allocate", str(error), re.IGNORECASE):
+            raise MemoryError(str(error)) from error
+        raise
 
 
 def backend_named(name: str) -> Backend:

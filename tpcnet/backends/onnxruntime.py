@@ -3,11 +3,12 @@
 import functools
 import platform
 
-from tpcnet.backends import Choice, GraphRunner
+from tpcnet.backends import Choice, GraphRunner, raising_memory_errors
 from tpcnet.deploy.blocked import blocked
 from tpcnet.deploy.graph import Graph
 from tpcnet.deploy.session import open_session
 from tpcnet.errors import UnavailableError
+from tpcnet.hardware import cores_in_quota
 from tpcnet.pixels import Image, Runner
 from tpcnet.sources import ModelSource
 
@@ -34,10 +35,11 @@ def load(source: ModelSource, graph: Graph | None, choice: Choice, threads: int 
 
 class SessionRunner(GraphRunner):
     def __init__(self, graph: Graph, threads: int | None) -> None:
-        self._open = functools.partial(open_session, graph.proto, threads)
+        self._open = functools.partial(open_session, graph.proto, threads or cores_in_quota())
         self._session = self._open()
         self._names = [value.name for value in graph.proto.graph.input]
 
+    @raising_memory_errors()
     def run(self, *inputs: Image) -> list[Image]:
         self._session = self._session or self._open()
         return self._session.run(None, dict(zip(self._names, inputs, strict=True)))

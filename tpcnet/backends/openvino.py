@@ -4,10 +4,11 @@ import functools
 import math
 from typing import Any
 
-from tpcnet.backends import Choice, GraphRunner
+from tpcnet.backends import Choice, GraphRunner, raising_memory_errors
 from tpcnet.backends.recent import RecentShapes, Shape
 from tpcnet.deploy.graph import Graph
 from tpcnet.errors import ModelError, UnavailableError
+from tpcnet.hardware import cores_in_quota
 from tpcnet.pixels import Image, Runner
 from tpcnet.privacy import import_openvino
 from tpcnet.sources import ModelSource
@@ -56,12 +57,13 @@ class _Runner(GraphRunner):
         self._settings = {
             "PERFORMANCE_HINT": "LATENCY",
             "INFERENCE_PRECISION_HINT": element_type,
-            "INFERENCE_NUM_THREADS": threads or 0,
+            "INFERENCE_NUM_THREADS": threads or cores_in_quota() or 0,
             # Pinned, several processes would all crowd onto the same cores.
             "ENABLE_CPU_PINNING": False,
         }
         self._requests = RecentShapes[Any]()
 
+    @raising_memory_errors()
     def run(self, *inputs: Image) -> list[Image]:
         request = self._requests.use(inputs[0].shape, self._compile, _fit_together)
         return list(request.infer(list(inputs), share_inputs=inputs[0].flags.writeable).values())

@@ -8,7 +8,7 @@ from tpcnet.pixels import Runner
 from tpcnet.sources import ModelSource
 
 DISTRIBUTIONS = ("torch",)
-BYTES_PER_PIXEL = {"bf16": 1200, "fp16": 1200, "fp32": 2000}
+BYTES_PER_PIXEL = {"bf16": 1400, "fp16": 1200, "fp32": 2000}
 
 
 def precisions(device: str) -> tuple[str, ...]:

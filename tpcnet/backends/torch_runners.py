@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from tpcnet.backends import raising_memory_errors
 from tpcnet.backends.recent import RecentShapes
 from tpcnet.errors import ImageError
+from tpcnet.hardware import cores_in_quota
 from tpcnet.pixels import Image, Runner
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -24,9 +26,12 @@ def runner_for(network: nn.Module, device: str, threads: int | None) -> Runner:
     if device == "cuda":
         return CudaGraphRunner(network)
 
+    quota = cores_in_quota()
+
     @torch.no_grad()
+    @raising_memory_errors()
     def run(batch: Image) -> Image:
-        with _thread_count(threads):
+        with _thread_count(threads or (quota and min(quota, torch.get_num_threads()))):
             return (
                 network(torch.from_numpy(batch).contiguous(memory_format=_LAYOUT)).float().numpy()
             )

@@ -18,7 +18,7 @@ from tpcnet.errors import UnavailableError
 from tpcnet.sources import ModelSource
 
 DISTRIBUTIONS = ("llvmlite",)
-BYTES_PER_PIXEL = {"bf16": 265, "fp32": 490}
+BYTES_PER_PIXEL = {"bf16": 265, "fp32": 490}  # for a photo, on a few threads
 
 
 def precisions(device: str) -> tuple[str, ...]:

@@ -66,6 +66,10 @@ class FusedRunner(GraphRunner):
         }
         return _Form(calls[form])
 
+    def working_bytes(self, height: int, width: int) -> int:
+        """This also fits the plan to that size, as every run does first."""
+        return self._fit(height, width, self._threads)
+
     def release(self) -> None:
         self._memory = np.empty(0, np.uint8)
 
@@ -98,7 +102,7 @@ class FusedRunner(GraphRunner):
         purpose: Purpose = Purpose.EVERYTHING,
     ) -> int:
         """Both are H×W×3, with any strides."""
-        if (needed := self._fit(*image.shape[:2], self._threads)) > len(self._memory):
+        if (needed := self.working_bytes(*image.shape[:2])) > len(self._memory):
             self.release()
             self._memory = np.empty(needed, np.uint8)
         pictures = np.array([_picture(image), _picture(result)], np.int64)
