@@ -52,9 +52,9 @@ def test_a_uint8_engine_with_a_profile_and_its_sidecar(cli, graph, tmp_path):
 def test_a_graph_that_overflows_only_at_the_engines_size_builds_nothing(cli, unbounded, tmp_path):
     unbounded.save(tmp_path / "a.onnx")
     assert cli("build", "a.onnx", "--fp16", "--size", "64x96", "-o", "small.engine").status == 0
-    result = cli("build", "a.onnx", "--fp16", "--size", "400x600")
+    result = cli("build", "a.onnx", "--fp16", "--size", "720p")
     assert result.status == 1
-    assert "one bright pixel (1 of 400x600): NaN" in result.err
+    assert "one bright pixel (1 of 720x1280): NaN" in result.err
     assert not (tmp_path / "a.engine").exists()
 
 

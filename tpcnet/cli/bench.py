@@ -56,7 +56,7 @@ def run(options: argparse.Namespace) -> None:
     picture = options.json.with_name(f"{options.json.name.removesuffix('.json')}.png")
     for path in (options.json, picture):
         check_output(path, filter(None, [source.path, options.image]))
-    photo = options.image and from_unit(to_unit(read_photo(options.image).rgb), "uint8")
+    photo = options.image and from_unit(to_unit(read_photo(options.image).srgb()), "uint8")
     require_export_tools("the benchmark")
     require("matplotlib", "export", "the benchmark")
     from tpcnet.bench import report
