@@ -23,7 +23,7 @@ def convert(tmp_path, monkeypatch, caplog):
     """Gives the warnings. `convert.seen` is what the network would have got."""
     monkeypatch.chdir(tmp_path)
 
-    def frames(images, steady, bits):
+    def frames(images, steady, bits=None):
         run.seen, run.bits = [], bits
         return (run.seen.append(image) or image for image in images)
 
