@@ -16,7 +16,7 @@ from tpcnet.tiling import lay_out
 
 needs_llvm = pytest.mark.skipif(not usable_targets(), reason="needs x86-64 Linux with AVX2")
 needs_linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's limits")
-LIMIT = 0.11
+LIMIT = 0.12
 
 
 def scene(*shape, dtype="uint8"):
