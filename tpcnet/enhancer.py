@@ -154,8 +154,10 @@ class Enhancer:
         steadiers = functools.cache(Steadier)  # one, unless the frames' depth changes
 
         def enhance(frame: Image, capacity: Capacity, steadier: Steadier) -> Image:
-            size, shares_statistics = frame.shape[:2], not capacity.runtime.why_fixed()
-            if shares_statistics and capacity.images_at_once(1, *size, Copies.FLOATS_IN_TURN):
+            height, width = frame.shape[:2]
+            shares_statistics = not capacity.runtime.why_fixed()
+            copies = Copies.FLOATS_IN_TURN
+            if shares_statistics and capacity.images_at_once(1, height, width, copies):
                 return steadier.enhance(frame)
             return parts.start(frame[None], capacity, 1, _is_shallow(frame.dtype, bits))()[0]
 
