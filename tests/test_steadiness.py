@@ -118,7 +118,7 @@ def test_a_cut_resets_at_once_even_between_black_bars(bars, enhancer):
 
 
 def test_a_cut_to_a_similar_view_resets_too(enhancer):
-    frames = filmed([SCENE[:, :-3]] * 8 + [SCENE[:, 3:]], 0.5)
+    frames = filmed([SCENE[:, :-3] / 4] * 8 + [SCENE[:, 3:] / 4], 0.5)
     *_, last = enhancer.frames(frames)
     assert psnr(last, enhancer(frames[-1])) > 50
 
