@@ -94,3 +94,13 @@ def gpu_name() -> str:
         _driver().cuDeviceGet(ctypes.byref(device), 0)
     _driver().cuDeviceGetName(name, len(name), device)
     return name.value.decode()
+
+
+def cuda_driver_version() -> tuple[int, int] | None:
+    """The newest CUDA that the NVIDIA driver runs, such as (12, 4). None without a driver."""
+    version = ctypes.c_int()
+    try:
+        _driver().cuDriverGetVersion(ctypes.byref(version))
+    except OSError:
+        return None
+    return version.value // 1000, version.value % 1000 // 10

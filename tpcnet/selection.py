@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 
 from tpcnet import hardware
-from tpcnet.backends import BACKENDS, DEVICES, PRECISIONS, Choice, backend_named
+from tpcnet.backends import BACKENDS, DEVICES, PLACES, PRECISIONS, Choice, backend_named
 from tpcnet.deploy.cache import graph_for
 from tpcnet.deploy.graph import GraphInfo
 from tpcnet.deploy.probes import CHECK_BYTES_PER_PIXEL
@@ -22,16 +22,6 @@ from tpcnet.trial import Trial
 from tpcnet.version import __version__
 
 log = logging.getLogger(__name__)
-
-# In the usual order of speed.
-PLACES = (
-    ("tensorrt", "cuda"),
-    ("torch", "cuda"),
-    ("llvm", "cpu"),
-    ("openvino", "cpu"),
-    ("onnxruntime", "cpu"),
-    ("torch", "cpu"),
-)
 
 
 def candidates(
@@ -69,7 +59,7 @@ def candidates(
 
 
 def _places(source: ModelSource, backend: str, device: str) -> list[tuple[str, str]]:
-    able = {"engine": ["tensorrt"], "onnx": ["tensorrt", "llvm", "openvino", "onnxruntime"]}
+    able = {"engine": ["tensorrt"], "onnx": [name for name in BACKENDS if name != "torch"]}
     names = able.get(source.kind, list(BACKENDS))
     if backend not in ("auto", *names):
         raise UnavailableError(f"{backend} cannot run {source.path}; use {' or '.join(names)}")

@@ -15,6 +15,15 @@ from tpcnet.sources import ModelSource
 BACKENDS = ("tensorrt", "llvm", "openvino", "onnxruntime", "torch")
 PRECISIONS = ("fp32", "fp16", "bf16", "int8")
 DEVICES = ("cpu", "cuda")
+# Where each backend runs, in the usual order of speed.
+PLACES = (
+    ("tensorrt", "cuda"),
+    ("torch", "cuda"),
+    ("llvm", "cpu"),
+    ("openvino", "cpu"),
+    ("onnxruntime", "cpu"),
+    ("torch", "cpu"),
+)
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,10 @@ class GraphRunner(ABC):
     def working_bytes(self, height: int, width: int) -> int | None:
         """For any number of such images, if it can tell. That memory serves smaller needs too."""
         return None
+
+    def seconds_to_prepare(self, shape: tuple[int, ...]) -> float:
+        """About how long a first run on an input of `shape` waits, as for an engine to build."""
+        return 0.0
 
     def release(self) -> None:  # noqa: B027 (a runner may hold none)
         """Gives back working memory. The next run takes it again."""

@@ -8,7 +8,6 @@ from tpcnet.deploy.blocked import blocked
 from tpcnet.deploy.graph import Graph
 from tpcnet.deploy.session import open_session
 from tpcnet.errors import UnavailableError
-from tpcnet.hardware import cores_in_quota
 from tpcnet.pixels import Image, Runner
 from tpcnet.sources import ModelSource
 
@@ -35,7 +34,7 @@ def load(source: ModelSource, graph: Graph | None, choice: Choice, threads: int 
 
 class SessionRunner(GraphRunner):
     def __init__(self, graph: Graph, threads: int | None) -> None:
-        self._open = functools.partial(open_session, graph.proto, threads or cores_in_quota())
+        self._open = functools.partial(open_session, graph.proto, threads)
         self._session = self._open()
         self._names = [value.name for value in graph.proto.graph.input]
 

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tpcnet.backends import Choice, backend_named
+from tpcnet.backends import PLACES, Choice, backend_named
 from tpcnet.backends.onnxruntime import SessionRunner
 from tpcnet.deploy.blocked import with_equal_shapes
 from tpcnet.deploy.cache import graph_for, traced
 from tpcnet.enhancer import Enhancer
 from tpcnet.errors import UnavailableError
 from tpcnet.pixels import Image, Runner, from_unit, run_on_images
-from tpcnet.selection import PLACES
 from tpcnet.sources import ModelSource
 
 Form = Literal[

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tpcnet import hardware
-from tpcnet.backends import backend_named
+from tpcnet.backends import PLACES, backend_named
 from tpcnet.cli.console import print_table
 from tpcnet.deploy.engine import import_library
 from tpcnet.deploy.engine_file import load_engine
@@ -15,7 +15,7 @@ from tpcnet.deploy.graph import load_graph
 from tpcnet.enhancer import Enhancer
 from tpcnet.errors import UnavailableError, require_torch
 from tpcnet.files import cache_dir
-from tpcnet.selection import PLACES, version_of
+from tpcnet.selection import version_of
 from tpcnet.sources import locate, read_checkpoint_config
 from tpcnet.version import __version__
 

@@ -9,6 +9,7 @@ import onnx
 from tpcnet.deploy.graph import INPUT, OUTPUT, Graph
 from tpcnet.deploy.half import with_real_rounding
 from tpcnet.errors import ModelError
+from tpcnet.hardware import cores_in_quota
 from tpcnet.pixels import Image, as_input, run_on_images
 
 
@@ -19,7 +20,7 @@ def open_session(proto: onnx.ModelProto, threads: int | None = None, exact: bool
     onnxruntime.disable_telemetry_events()  # in case the program started it before importing us
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # its errors come as exceptions as well
-    options.intra_op_num_threads = threads or 0
+    options.intra_op_num_threads = threads or cores_in_quota() or 0
     if exact:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         # Each value is freed after its last reader, in the graph's own order: half the memory.
