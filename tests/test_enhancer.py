@@ -44,11 +44,12 @@ def test_the_range_comes_from_the_type(enhancer):
 
 
 @pytest.fixture
-def auto(monkeypatch):
+def auto(monkeypatch, tmp_path):
     """An enhancer for which `auto` has taken BF16."""
     if "bf16" not in backend_named("openvino").precisions("cpu"):
         pytest.skip("needs a CPU with BF16")
-    monkeypatch.setattr("tpcnet.enhancer.fastest_within_gate", lambda _, __, found, *___: found[0])
+    monkeypatch.setattr("tpcnet.memo.cache_dir", lambda: tmp_path)
+    monkeypatch.setattr("tpcnet.trial.Trial.winner", lambda _, options: options[0])
     return Enhancer(device="cpu")
 
 
@@ -70,7 +71,7 @@ def test_fp32_is_loaded_late_and_one_precision_holds_memory_at_a_time(auto, monk
     released, photo = [], dark_photo((16, 16))
     monkeypatch.setattr(Runtime, "release", lambda self: released.append(self.choice.precision))
     with monkeypatch.context() as patch:
-        patch.setattr("tpcnet.enhancer.Runtime", None)
+        patch.setattr("tpcnet.placement.Runtime", None)
         auto(photo), auto(to_unit(photo), bits=8)
     auto(to_unit(photo)), auto(to_unit(photo)), auto(photo)
     assert released == ["bf16", "fp32"]

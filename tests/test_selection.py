@@ -1,4 +1,6 @@
+import math
 import shutil
+import subprocess
 import sys
 
 import numpy as np
@@ -33,8 +35,15 @@ def test_the_trial_runs_once_and_the_choice_is_said(monkeypatch, caplog):
     assert f"using {first}" in caplog.text
 
 
+def test_a_remembered_choice_imports_no_other_runtime():
+    assert Enhancer(device="cpu").choice.backend in ("llvm", "openvino")
+    code = "import sys, tpcnet; print(tpcnet.Enhancer(device='cpu').choice.backend, *sys.modules)"
+    backend, *modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert {"openvino", "onnxruntime", "torch"} & set(modules) <= {backend}
+
+
 def test_auto_passes_over_a_precision_that_misses_its_gate(monkeypatch, fresh_cache, caplog):
-    monkeypatch.setitem(parity.MIN_PSNR, "bf16", 200)
+    monkeypatch.setitem(parity.MIN_PSNR, "bf16", math.nan)  # not even equal results pass
     monkeypatch.setattr(openvino, "precisions", lambda _: ("int8", "bf16", "fp32"))
     with caplog.at_level("INFO", "tpcnet"):
         assert Enhancer(backend="openvino").choice.precision == "fp32"
@@ -92,6 +101,9 @@ def test_auto_passes_over_a_backend_that_fails_and_says_so(monkeypatch, fresh_ca
     monkeypatch.setattr("tpcnet.backends.openvino.load", broken)
     assert Enhancer(precision="fp32", device="cpu").choice.backend != "openvino"
     assert "passing over openvino fp32 on cpu, which failed: out of order" in caplog.text
+    caplog.clear()
+    Enhancer(precision="fp32", device="cpu")
+    assert "out of order" in caplog.text  # a failure may pass, so it is not remembered
 
 
 @pytest.mark.parametrize(("cpu", "tries"), [("AMD EPYC", 2), ("Intel(R) Xeon(R)", 4)])
@@ -159,7 +171,7 @@ def test_a_loose_gate_hides_no_misreading(edited):
 
 
 def test_a_named_precision_is_held_to_its_own_gate(edited, monkeypatch, fresh_cache):
-    monkeypatch.setitem(parity.MIN_PSNR, "bf16", 200)
+    monkeypatch.setitem(parity.MIN_PSNR, "bf16", math.nan)  # not even equal results pass
     monkeypatch.setattr(openvino, "precisions", lambda _: ("bf16", "fp32"))
     with pytest.raises(ParityError, match=r"outside the BF16 gate.*--precision fp32"):
         Enhancer(edited(lambda _: None), "openvino", "bf16")

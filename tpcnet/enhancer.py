@@ -6,8 +6,9 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,17 +16,22 @@ from numpy.typing import DTypeLike
 from tpcnet import parts
 from tpcnet.backends import Choice, GraphRunner
 from tpcnet.capacity import Capacity, Copies
-from tpcnet.errors import ImageError, TPCNetError
+from tpcnet.errors import ImageError, TPCNetError, UnavailableError
 from tpcnet.files import StrPath
+from tpcnet.hardware import may_have_gpu
 from tpcnet.on_device import enhance_on_gpu, is_on_gpu
 from tpcnet.pixels import Image, Runner, check_image
+from tpcnet.placement import Placement
 from tpcnet.runtime import Model, Runtime
-from tpcnet.selection import candidates, fastest_within_gate
+from tpcnet.selection import Request
 from tpcnet.sources import locate
 from tpcnet.steadiness import Steadier
 from tpcnet.strength import check_strength
+from tpcnet.takeover import Takeover
 
 log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 
 @contextmanager
@@ -43,10 +49,10 @@ class Enhancer:
 
     `model` is the shipped default, a checkpoint, an exported graph or an engine. `backend`,
     `precision` and `device` are honoured or refused; `auto` takes the fastest that is within its
-    parity gate on this machine, and `choice` says which. Pixels of more than 8 bits then run in
-    FP32. An image that needs more than `max_memory` GB goes in tiles. `colour_space` and
-    `output_gain` are for the authors' checkpoints, which do not record them. Threads may share an
-    instance; their calls take turns.
+    parity gate on this machine, and `choice` says which. It starts on the CPU, and moves to a GPU
+    once the work repays that. Pixels of more than 8 bits run in FP32. An image that needs more than
+    `max_memory` GB goes in tiles. `colour_space` and `output_gain` are for the authors'
+    checkpoints, which do not record them. Threads may share an instance; their calls take turns.
     """
 
     def __init__(
@@ -62,20 +68,27 @@ class Enhancer:
         colour_space: str | None = None,
         output_gain: float | None = None,
     ) -> None:
-        if threads is not None and threads < 1:
-            raise TPCNetError(f"threads must be 1 or more, not {threads}")
+        self.request = request = Request(backend, device, precision, threads)
         self.strength = check_strength(strength)
         self.source = locate(model, colour_space, output_gain)
-        self._model, self._threads, self._max_memory = Model(self.source), threads, max_memory
-        self.capacity = self._last_used = self._load(backend, device, precision)
-        self.runtime = self.capacity.runtime
-        self.choice: Choice = self.runtime.choice
-        self._backend = backend if self.choice.device == "cpu" else self.choice.backend
-        self._chooses_by_depth = (
-            precision == "auto" and self.choice.precision != "fp32" and self._model.runs_in_fp32
-        )
+        self._place = functools.partial(Placement, Model(self.source), max_memory=max_memory)
+        self._takeover: Takeover | None = None
+        self._first = self._first_placement(request)
         self._lock = threading.Lock()
         log.info("using %s", self.choice)
+
+    @property
+    def choice(self) -> Choice:
+        """For 8-bit pixels. It changes when `auto` moves the work to a GPU."""
+        return self.runtime.choice
+
+    @property
+    def capacity(self) -> Capacity:
+        return (self._takeover.current if self._takeover else self._first).capacity
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.capacity.runtime
 
     @property
     def runner(self) -> Runner:
@@ -105,8 +118,12 @@ class Enhancer:
         if strength != 1:
             raise ImageError("an array on the GPU takes no strength but 1; copy it to the host")
         with self._lock:
-            capacity_for = functools.partial(self._capacity_for, bits=bits)
-            return enhance_on_gpu(self.runtime, capacity_for, image, out, stream)
+            placement = self._for_gpu_arrays
+
+            def capacity_for(dtype: DTypeLike) -> Capacity:
+                return placement.capacity_for(_is_shallow(dtype, bits))
+
+            return enhance_on_gpu(placement.capacity.runtime, capacity_for, image, out, stream)
 
     def frames(
         self,
@@ -125,66 +142,68 @@ class Enhancer:
         _check_bits(bits)
         return (self._steady if steady and strength else self._overlapped)(frames, strength, bits)
 
-    def _load(self, backend: str, device: str, precision: str) -> Capacity:
-        model, threads = self._model, self._threads
-        options = candidates(self.source, model.info, backend, device, precision)
-        choice = fastest_within_gate(
-            self.source, model.info, options, threads, lambda c: Runtime(model, c, threads).runner
-        )
-        return Capacity(Runtime(model, choice, threads), self._max_memory)
+    def _first_placement(self, request: Request) -> Placement:
+        if request.backend != "auto" or request.device != "auto":
+            return self._place(request)
+        try:
+            cpu = self._place(replace(request, device="cpu"))
+        except UnavailableError:  # an engine, or a precision that only a GPU has
+            return self._place(request)
+        self._takeover = Takeover(cpu) if may_have_gpu() else None
+        return cpu
 
     @functools.cached_property
-    def _in_fp32(self) -> Capacity:
-        capacity = self._load(self._backend, self.choice.device, "fp32")
-        log.info("using %s for pixels of more than 8 bits", capacity.runtime.choice)
-        return capacity
+    def _for_gpu_arrays(self) -> Placement:
+        request, backend = self.request, self._first.choice.backend
+        if request.backend != "auto" or request.device == "cpu" or backend == "tensorrt":
+            return self._first
+        return self._place(replace(request, backend="tensorrt"))
 
-    def _capacity_for(self, dtype: DTypeLike, bits: int | None) -> Capacity:
-        """That of the runtime for such pixels. The other one gives back its working memory."""
-        deep = self._chooses_by_depth and not _is_shallow(dtype, bits)
-        capacity = self._in_fp32 if deep else self.capacity
-        if capacity is not self._last_used:
-            self._last_used.release()
-            self._last_used = capacity
-        return capacity
+    def _run(
+        self, shape: tuple[int, ...], shallow: bool, job: Callable[[Capacity], Result]
+    ) -> Result:
+        """Wherever N×H×W×3 pixels of this depth are best done."""
+
+        def run_on(placement: Placement) -> Result:
+            capacity = placement.capacity_for(shallow)
+            return capacity.retrying(lambda: job(capacity))
+
+        with self._lock:
+            return self._takeover.run(shape, run_on) if self._takeover else run_on(self._first)
 
     def _steady(
         self, frames: Iterable[Image], strength: float, bits: int | None
     ) -> Iterator[Image]:
-        steadiers = functools.cache(Steadier)  # one, unless the frames' depth changes
+        steadier = Steadier()
 
-        def enhance(frame: Image, capacity: Capacity, steadier: Steadier) -> Image:
-            height, width = frame.shape[:2]
-            shares_statistics = not capacity.runtime.why_fixed()
+        def enhance(frame: Image, shallow: bool, capacity: Capacity) -> tuple[Image, Choice]:
+            runtime, (height, width) = capacity.runtime, frame.shape[:2]
             copies = Copies.FLOATS_IN_TURN
-            if shares_statistics and capacity.images_at_once(1, height, width, copies):
-                return steadier.enhance(frame)
-            return parts.start(frame[None], capacity, 1, _is_shallow(frame.dtype, bits))()[0]
+            if not runtime.why_fixed() and capacity.images_at_once(1, height, width, copies):
+                return steadier.enhance(frame, runtime), runtime.choice
+            return parts.start(frame[None], capacity, 1, shallow)()[0], runtime.choice
 
         for frame in frames:
             check_image(frame, batches=False)
+            shallow = _is_shallow(frame.dtype, bits)
             with _explaining_lack_of_memory():
-                with self._lock:
-                    capacity = self._capacity_for(frame.dtype, bits)
-                    steadier, choice = steadiers(capacity.runtime), capacity.runtime.choice
-                    steadier.look_at(frame)
-                    result = capacity.retrying(
-                        functools.partial(enhance, frame, capacity, steadier)
-                    )
+                steadier.look_at(frame)
+                job = functools.partial(enhance, frame, shallow)
+                result, choice = self._run((1, *frame.shape), shallow, job)
                 result = parts.finish(frame[None], steadier.level(result)[None], strength, choice)
             yield result[0]
 
     def _overlapped(
         self, frames: Iterable[Image], strength: float, bits: int | None
     ) -> Iterator[Image]:
-        ahead = int(isinstance(self.runner, GraphRunner) and self.runner.runs_ahead)
         started: deque[Callable[[], Image]] = deque()
         for frame in frames:
+            ahead = int(isinstance(self.runner, GraphRunner) and self.runner.runs_ahead)
             # A reader may fill the same array again while this frame is in flight.
             started.append(
                 self._start(frame.copy() if ahead and strength != 1 else frame, strength, bits)
             )
-            if len(started) > ahead:
+            while len(started) > ahead:
                 yield started.popleft()()
         yield from (result() for result in started)
 
@@ -194,9 +213,9 @@ class Enhancer:
         if strength == 0:
             return functools.partial(np.asarray, image.copy())
         images, shallow = image if image.ndim == 4 else image[None], _is_shallow(image.dtype, bits)
-        with self._lock:
-            capacity = self._capacity_for(image.dtype, bits)
-            pending = capacity.retrying(lambda: parts.start(images, capacity, strength, shallow))
+        pending = self._run(
+            images.shape, shallow, lambda capacity: parts.start(images, capacity, strength, shallow)
+        )
         return _explaining_lack_of_memory()(lambda: pending().reshape(image.shape))
 
     def _strength(self, strength: float | None) -> float:

@@ -104,3 +104,10 @@ def cuda_driver_version() -> tuple[int, int] | None:
     except OSError:
         return None
     return version.value // 1000, version.value % 1000 // 10
+
+
+def may_have_gpu() -> bool:
+    """Starts no driver, which can take a second. Nearly every Mac and Windows PC has one."""
+    if sys.platform != "linux" or cuda_driver_version():
+        return True
+    return any(Path("/dev/dri").glob("renderD*"))

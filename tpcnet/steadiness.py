@@ -37,13 +37,13 @@ _FARTHEST_INVARIANT = 4.0  # in deviations
 class Steadier:
     """Holds the state of one video."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self) -> None:
         self._shape: tuple[int, ...] = ()
         # The cells of the last frame and of its result, and those that the statistics stand for.
         self._last = self._result = self._scene = np.zeros((), np.float32)
         self._unmoved = np.ones((), bool)
         self._statistics: Image | None = None
+        self._backend = ""  # that measured them
         self._gains: Image = np.ones(3, np.float32)
         self._pace = _STILL_MIX  # the mix while the scene stays the same
         self._usual_step = _TYPICAL_CHANGE[0]  # of the median cell, from noise or motion
@@ -71,17 +71,18 @@ class Steadier:
         self._last, self._scene = cells, _blend(self._scene, cells, self._mix)
         self._fade *= 1 - self._mix
 
-    def enhance(self, frame: Image) -> Image:
+    def enhance(self, frame: Image, runtime: Runtime) -> Image:
         """With smoothed statistics. Gives unclipped floats."""
-        held = self._statistics
-        if held is None:
-            held, self._mix = np.zeros(parts_of(self._runtime.bare_graph).length, np.float32), 1.0
-        runner, batch = self._runtime.form(measuring), to_network(frame[None])
-        result, measured = runner.run(batch, held, np.full_like(held, self._mix))
-        if self._mix < 1 and not _suits(_blend(held, measured, self._mix), measured):
+        held, mix = self._statistics, self._mix
+        # A backend may keep statistics in its own order. `level` hides the step when it changes.
+        if held is None or runtime.choice.backend != self._backend:
+            held, mix = np.zeros(parts_of(runtime.bare_graph).length, np.float32), 1.0
+        runner, batch = runtime.form(measuring), to_network(frame[None])
+        result, measured = runner.run(batch, held, np.full_like(held, mix))
+        if mix < 1 and not _suits(_blend(held, measured, mix), measured):
             self._start_again()
-            result, measured = runner.run(batch, held, np.ones_like(held))
-        self._statistics = _blend(held, measured, self._mix)
+            result, measured = runner.run(batch, held, np.full_like(held, mix := 1.0))
+        self._statistics, self._backend = _blend(held, measured, mix), runtime.choice.backend
         return from_network(result, *frame.shape[:2])[0]
 
     def level(self, result: Image) -> Image:

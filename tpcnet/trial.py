@@ -13,7 +13,7 @@ from tpcnet.backends import Choice
 from tpcnet.deploy.graph import GraphInfo
 from tpcnet.deploy.parity import Parity, describe_gate, measure
 from tpcnet.deploy.probes import dark_photo, extreme_frames
-from tpcnet.errors import ModelError, ParityError, TPCNetError, UnavailableError
+from tpcnet.errors import GpuError, ModelError, ParityError, TPCNetError, UnavailableError
 from tpcnet.hardware import cpu_name
 from tpcnet.pixels import Image, Runner, run_on_images, to_unit
 
@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 _SIZE = (128, 192)
 _EXPOSURES = (0.3, 1.0, 3.0)
-_TRUSTED = ("onnxruntime", "openvino", "torch", "tensorrt", "llvm")
+_TRUSTED = ("onnxruntime", "openvino", "torch", "tensorrt", "llvm", "webgpu")
 _CLEAR_WIN = 0.8  # a busy moment must not overturn the usual order for good
 
 
@@ -32,6 +32,7 @@ class Trial:
         """`judge` runs the graph as it is written. A graph that we did not ship needs one."""
         size = (info and info.size) or _SIZE
         self._load, self._takes_bytes = load, bool(info and info.uint8)
+        self.was_disturbed = False  # by a failure that may pass, such as a full GPU
         self._photos = [dark_photo(size, exposure)[None] for exposure in _EXPOSURES]
         self._extremes = [case.images for case in extreme_frames(size)]
         self._has_judge, self._judge_rounds = bool(judge), bool(info and info.precision != "fp32")
@@ -65,6 +66,7 @@ class Trial:
                 seconds = times.get(option) or self._checked_seconds(option, extremes)
             except (RuntimeError, TPCNetError) as error:
                 failures.append(error)
+                self.was_disturbed |= not isinstance(error, ParityError | UnavailableError)
                 if len(options) > 1:
                     _say_passed_over(option, error)
                 continue
@@ -75,6 +77,8 @@ class Trial:
             return winner
         if isinstance(failures[-1], TPCNetError):
             raise failures[-1]
+        if options[-1].device != "cpu":
+            raise GpuError(f"{options[-1]} failed ({failures[-1]}); run tpcnet check")
         raise UnavailableError(
             f"none of {', '.join(map(str, options))} works ({failures[-1]}); see tpcnet info"
         )

@@ -57,8 +57,10 @@ class Batch:
         steady: bool = True,
     ) -> None:
         self._enhancer, self._ledger, self._overwrite = enhancer, ledger, overwrite
-        self._settings = f"{enhancer.source.digest()} {enhancer.choice} {enhancer.strength}"
-        self._settings += f" revision {_REVISION}"
+        # What was asked for, not what ran: `auto` may move to a GPU in the middle of a folder.
+        asked = enhancer.request
+        settings = asked.backend, asked.device, asked.precision, enhancer.strength, _REVISION
+        self._settings = f"{enhancer.source.digest()} {settings}"
         self._steady = steady
 
     def run(self, tasks: Iterable[Task], on_frame: OnFrame = lambda *_: None) -> Iterator[Outcome]:

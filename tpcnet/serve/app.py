@@ -131,7 +131,6 @@ def create_app(enhancer: Enhancer, settings: Settings) -> FastAPI:
         "version": __version__,
         "model": enhancer.source.path.name,
         "sha256": enhancer.source.digest(),
-        **asdict(enhancer.choice),
         "strength": enhancer.strength,
         "formats": [each.name for each in FORMATS],
         "limits": {
@@ -165,7 +164,7 @@ def create_app(enhancer: Enhancer, settings: Settings) -> FastAPI:
 
     @app.get("/model")
     async def model() -> dict[str, Any]:
-        return about
+        return about | asdict(enhancer.choice)
 
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:
