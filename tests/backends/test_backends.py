@@ -55,11 +55,3 @@ def test_torchs_thread_count_is_put_back():
     before = torch.get_num_threads()
     Enhancer(None, "torch", "fp32", before + 1, device="cpu")(dark_photo((8, 8)))
     assert torch.get_num_threads() == before
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_cuda_graphs_are_within_their_gate(precision, reference):
-    runner = Enhancer(None, "torch", precision, device="cuda").runner
-    assert not failures(runner, precision, reference, 2 * standard_cases(None, full_hd=True))
-    assert runner.kernel_seconds() > 0

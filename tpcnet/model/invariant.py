@@ -42,7 +42,8 @@ class ColourInvariant(nn.Module):
 
     def filters(self) -> Tensor:
         """The Gaussian, its vertical derivative and its horizontal one, as 3x1xKxK."""
-        taps = torch.arange(-self.radius, self.radius + 1).to(self.scale)
+        # Made on the weights' device: a CUDA graph cannot capture a copy from the host.
+        taps = torch.arange(-self.radius, self.radius + 1, device=self.scale.device).to(self.scale)
         bell = torch.exp(-0.5 * (taps / self.sigma()).square())
         gaussian = torch.outer(bell, bell) / bell.sum().square()
         derivative = -taps[:, None] * gaussian
