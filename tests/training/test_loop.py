@@ -10,6 +10,7 @@ import pytest
 import safetensors
 import safetensors.torch
 import torch
+from torch._inductor.exc import GPUTooOldForTriton, TritonMissing
 
 from tpcnet import TPCNetError
 from tpcnet.bench.ablations import ABLATIONS
@@ -22,7 +23,7 @@ from tpcnet.model.checkpoint import weights_digest
 from tpcnet.model.layers import Down
 from tpcnet.training import loop
 from tpcnet.training.job import Job
-from tpcnet.training.learner import Learner, SlicedPairs, fresh_model
+from tpcnet.training.learner import Learner, SlicedPairs, fresh_model, has_fast_bf16
 from tpcnet.training.recipe import PRESETS, Recipe
 from tpcnet.training.state import load_state
 
@@ -182,6 +183,42 @@ def test_without_a_compiler_the_remedy_is_named(small_run, tmp_path):
     assert done.returncode == 1
     assert "--no-compile" in done.stderr
     assert "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"),
+    [
+        (TritonMissing(None), "working triton"),
+        (GPUTooOldForTriton(SimpleNamespace(name="P100", major=6, minor=0), None), "P100"),
+    ],
+)
+def test_without_triton_the_remedy_is_named(cli, small_run, monkeypatch, error, cause):
+    def compile_for_a_gpu(*_, **__):
+        raise error
+
+    monkeypatch.setattr("torch._inductor.compile_fx.compile_fx", compile_for_a_gpu)
+    result = cli(*(each for each in small_run if each != "--no-compile"), "--steps", 1)
+    assert result.status == 1
+    assert cause in result.err
+    assert "pass --no-compile" in result.err
+
+
+@pytest.mark.parametrize(("major", "expected"), [(7, False), (8, True), (9, True)])
+def test_bf16_is_for_ampere_and_later(monkeypatch, major, expected):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: 0)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda _: SimpleNamespace(major=major))
+    monkeypatch.setattr(torch.cuda, "_check_bf16_tensor_supported", lambda _: True)  # as a T4 says
+    assert has_fast_bf16(torch.device("cuda")) is expected
+
+
+def test_a_run_in_bf16_resumes_in_fp32_on_a_device_without_it(cli, small_run, monkeypatch):
+    monkeypatch.setattr(Learner, "step", lambda *_: 0.1)  # emulated BF16 takes half a minute
+    assert "in BF16" in cli(*small_run, "--steps", 1, "--precision", "bf16").err
+    monkeypatch.setattr(loop, "has_fast_bf16", lambda _: False)
+    result = cli(*small_run, "--steps", 2)
+    assert result.status == 0
+    assert "in FP32, from step 1" in result.err
 
 
 def test_faults_are_named_before_training_starts(cli, small_run, data):

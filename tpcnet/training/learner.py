@@ -7,11 +7,13 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 from torch._dynamo.exc import BackendCompilerFailed
+from torch._inductor.exc import GPUTooOldForTriton, TritonMissing
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
 from tpcnet.config import ModelConfig
 from tpcnet.errors import TPCNetError, UnavailableError
+from tpcnet.hardware import cpu_has_bf16
 from tpcnet.model import TPCNet
 from tpcnet.model.attention import CrossGuidedAttention
 from tpcnet.model.blocks import DualBlock, GuidedBlock
@@ -33,6 +35,13 @@ def fresh_model(config: ModelConfig, seed: int) -> TPCNet:
     return model
 
 
+def has_fast_bf16(device: torch.device) -> bool:
+    """GPUs before Ampere, such as the T4 and the V100, only emulate it."""
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return cpu_has_bf16()
+
+
 class SlicedPairs(nn.Module):
     """`PairDownsample` as sums of slices, which fuse; a strided depthwise gradient is slow."""
 
@@ -47,7 +56,7 @@ def _explained_failures() -> Iterator[None]:
         yield
     except torch.OutOfMemoryError as error:
         raise TPCNetError("the GPU ran out of memory; lower --batch or --crop") from error
-    except BackendCompilerFailed as error:
+    except (BackendCompilerFailed, GPUTooOldForTriton, TritonMissing) as error:
         cause = str(error).strip().partition("\n")[0]
         raise UnavailableError(f"torch.compile failed ({cause}); pass --no-compile") from error
 

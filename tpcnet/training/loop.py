@@ -15,14 +15,13 @@ import filelock
 from tpcnet.config import SIDE_MULTIPLE, ModelConfig
 from tpcnet.errors import TPCNetError
 from tpcnet.files import check_output, sha256
-from tpcnet.hardware import cpu_has_bf16
 from tpcnet.media.pairs import Pair, find_pairs
 from tpcnet.model import save_checkpoint
 from tpcnet.training.balance import balanced
 from tpcnet.training.chance import Chance
 from tpcnet.training.cluster import Cluster, join_cluster
 from tpcnet.training.job import Job
-from tpcnet.training.learner import Learner, fresh_model
+from tpcnet.training.learner import Learner, fresh_model, has_fast_bf16
 from tpcnet.training.recipe import Recipe
 from tpcnet.training.scenes import hold_out
 from tpcnet.training.state import Progress, State, load_state, save_state
@@ -80,8 +79,10 @@ class _Run:
         self.store = PairStore([kept for kept, _ in cuts], cluster.device, self.recipe)
         self.steps_per_epoch = math.ceil(len(self.store) / (self.recipe.batch * cluster.size))
 
-        fast_bf16 = cluster.device.type == "cuda" or cpu_has_bf16()
-        bf16 = job.precision == "bf16" or (job.precision == "auto" and fast_bf16)
+        # FP16 is no substitute: the network's sums over a whole crop can overflow it.
+        bf16 = job.precision == "bf16" or (
+            job.precision == "auto" and has_fast_bf16(cluster.device)
+        )
         self.learner = Learner(model, self.recipe, cluster.device, bf16=bf16, compiled=job.compiled)
         self.progress = saved.progress if saved else Progress()
         if saved:
