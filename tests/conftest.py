@@ -1,6 +1,7 @@
 import os
 import runpy
 from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ from onnx import numpy_helper
 import tpcnet  # noqa: F401 (turns telemetry off before any test imports a runtime)
 from tpcnet.cli import main
 from tpcnet.config import ModelConfig
+from tpcnet.deploy.engine import LIBRARIES
 from tpcnet.deploy.graph import load_graph
 from tpcnet.hardware import gpu_problem
 from tpcnet.model import TPCNet, load_checkpoint, save_checkpoint
@@ -27,9 +29,21 @@ def pytest_configure():
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
+def pytest_ignore_collect(collection_path, config):
+    """`-m gpu` imports only the files with such tests: a GPU container lacks what others need."""
+    if config.option.markexpr != "gpu":
+        return None
+    files = collection_path.rglob("test_*.py") if collection_path.is_dir() else [collection_path]
+    return None if any(b"pytest.mark.gpu" in file.read_bytes() for file in files) else True
+
+
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("gpu") and (gpu_problem() or not torch.cuda.is_available()):
+    if not item.get_closest_marker("gpu"):
+        return
+    if gpu_problem() or not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU and a CUDA build of PyTorch")
+    if "tensorrt" in item.path.name and not any(map(find_spec, LIBRARIES.values())):
+        pytest.skip("needs TensorRT or TensorRT-RTX")
 
 
 @pytest.fixture(scope="session", autouse=True)

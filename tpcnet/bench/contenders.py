@@ -10,7 +10,7 @@ from tpcnet.backends.onnxruntime import SessionRunner
 from tpcnet.deploy.blocked import with_equal_shapes
 from tpcnet.deploy.cache import graph_for, traced
 from tpcnet.enhancer import Enhancer
-from tpcnet.errors import UnavailableError
+from tpcnet.errors import UnavailableError, require_export_tools
 from tpcnet.pixels import Image, Runner, from_unit, run_on_images
 from tpcnet.sources import ModelSource
 
@@ -58,7 +58,7 @@ def usable(
             continue
         found.add(name)
         stock: dict[str, list[Form]] = {"torch": ["reference"], "llvm": []}
-        forms = stock.get(name, ["plain export"])
+        forms = stock[name] if name in stock else _plain_export(name, on_unusable)
         forms += ["reference, compiled", "tpcnet"] if compiled and name == "torch" else ["tpcnet"]
         forms += ["export for any target"] if name == "onnxruntime" else []
         for form in forms:
@@ -69,6 +69,15 @@ def usable(
         raise UnavailableError(reasons.get(name, f"{name} does not run on {only_on}"))
     if not found:
         raise UnavailableError("\n  ".join(["nothing can be timed here:", *reasons.values()]))
+
+
+def _plain_export(backend: str, on_unusable: Callable[[str], None]) -> list[Form]:
+    try:
+        require_export_tools("the plain export")
+    except UnavailableError as error:
+        on_unusable(f"{backend} has no stock row, so the best stock path may be missing: {error}")
+        return []
+    return ["plain export"]
 
 
 def prepare(

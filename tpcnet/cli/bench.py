@@ -11,7 +11,7 @@ from tpcnet.cli.options import EXPORTED_GRAPH, add_checkpoint_options, number, s
 from tpcnet.deploy.cache import graph_for, traced
 from tpcnet.deploy.graph import GraphInfo, load_graph
 from tpcnet.deploy.probes import CHECK_BYTES_PER_PIXEL, dark_photo, fit
-from tpcnet.errors import require, require_export_tools
+from tpcnet.errors import require, require_torch
 from tpcnet.files import check_output, write_atomically, write_json
 from tpcnet.media.photo import read_photo
 from tpcnet.pixels import from_unit, run_on_images, to_unit
@@ -57,7 +57,7 @@ def run(options: argparse.Namespace) -> None:
     for path in (options.json, picture):
         check_output(path, filter(None, [source.path, options.image]))
     photo = options.image and from_unit(to_unit(read_photo(options.image).srgb()), "uint8")
-    require_export_tools("the benchmark")
+    require_torch("the benchmark")
     require("matplotlib", "export", "the benchmark")
     from tpcnet.bench import report
     from tpcnet.bench.contenders import Setup, usable
