@@ -10,10 +10,11 @@ import numpy as np
 
 from tpcnet.backends import backend_named
 from tpcnet.bench.contenders import Contender, Setup
-from tpcnet.bench.worker import Worker, WorkerError
+from tpcnet.bench.worker import Worker
 from tpcnet.deploy.parity import Parity, measure
 from tpcnet.hardware import free_memory
 from tpcnet.pixels import Image
+from tpcnet.workflows.isolation import IsolatedError
 
 log = logging.getLogger(__name__)
 
@@ -52,8 +53,9 @@ def time_all(
                     running.append(
                         (worker, Timing(contender, measure(worker.warm_up()[None], expected)))
                     )
-                except WorkerError as error:
-                    log.warning("left out %s on %s: %s", contender.form, contender.choice, error)
+                except IsolatedError as error:  # such as torch.compile without a C++ compiler
+                    cause = str(error).partition("\n")[0]
+                    log.warning("left out %s on %s: %s", contender.form, contender.choice, cause)
             _take_turns(running, seconds_each)
             timings += [timing for _, timing in running]
     return sorted(timings, key=lambda timing: timing.median)

@@ -6,7 +6,7 @@ import logging
 import sys
 from collections.abc import Sequence
 
-from tpcnet.cli import bench, build, enhance, evaluate, export, info, serve, train, verify
+from tpcnet.cli import bench, build, check, enhance, evaluate, export, info, serve, train, verify
 from tpcnet.cli.console import LogHandler
 from tpcnet.errors import TPCNetError
 from tpcnet.version import __version__
@@ -16,6 +16,7 @@ _VERBS = {
     "export": export,
     "build": build,
     "verify": verify,
+    "check": check,
     "bench": bench,
     "info": info,
     "train": train,
