@@ -73,6 +73,13 @@ class Capacity:
             return count
         if model.engine:
             return min(count, self._engine_batch(height, width))
+        if not (count := self._addressable(count, height, width)):
+            if reason := self.runtime.why_fixed():
+                raise TooLargeError(
+                    f"{height}x{width} pixels are more than {self.runtime.choice} takes at once, "
+                    f"and cannot be tiled: {reason}; use another backend or graph"
+                )
+            return 0
         return self._make_room(count, (padded_side(height), padded_side(width), copies))
 
     @contextmanager
@@ -93,7 +100,7 @@ class Capacity:
             )
         self._last_granted = allowed
         try:
-            yield lambda height, width: needed(height, width) <= allowed
+            yield lambda *size: needed(*size) <= allowed and self._addressable(1, *size) > 0
         finally:
             self.release()
 
@@ -116,6 +123,11 @@ class Capacity:
     def release(self) -> None:
         self._held.clear()
         self.runtime.release()
+
+    def _addressable(self, count: int, height: int, width: int) -> int:
+        runner = self.runtime.runner
+        most = runner.largest_batch(height, width) if isinstance(runner, GraphRunner) else None
+        return count if most is None else min(count, most)
 
     def _make_room(self, count: int, each: tuple[int, int, Copies]) -> int:
         if held := self._held.get((count, *each)):

@@ -58,6 +58,10 @@ class GraphRunner(ABC):
         """For any number of such images, if it can tell. That memory serves smaller needs too."""
         return None
 
+    def largest_batch(self, height: int, width: int) -> int | None:
+        """How many images of this size its device can address at once, however much is free."""
+        return None
+
     def seconds_to_prepare(self, shape: tuple[int, ...]) -> float:
         """About how long a first run on an input of `shape` waits, as for an engine to build."""
         return 0.0
