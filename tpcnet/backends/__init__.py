@@ -12,13 +12,14 @@ from tpcnet.deploy.graph import Graph
 from tpcnet.pixels import Image, Runner
 from tpcnet.sources import ModelSource
 
-BACKENDS = ("tensorrt", "llvm", "openvino", "onnxruntime", "torch")
+BACKENDS = ("tensorrt", "webgpu", "llvm", "openvino", "onnxruntime", "torch")
 PRECISIONS = ("fp32", "fp16", "bf16", "int8")
-DEVICES = ("cpu", "cuda")
+DEVICES = ("cpu", "cuda", "gpu")
 # Where each backend runs, in the usual order of speed.
 PLACES = (
     ("tensorrt", "cuda"),
     ("torch", "cuda"),
+    ("webgpu", "gpu"),
     ("llvm", "cpu"),
     ("openvino", "cpu"),
     ("onnxruntime", "cpu"),

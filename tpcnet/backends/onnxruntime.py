@@ -6,7 +6,7 @@ import platform
 from tpcnet.backends import Choice, GraphRunner, raising_memory_errors
 from tpcnet.deploy.blocked import blocked
 from tpcnet.deploy.graph import Graph
-from tpcnet.deploy.session import open_session
+from tpcnet.deploy.session import Provider, open_session
 from tpcnet.errors import UnavailableError
 from tpcnet.pixels import Image, Runner
 from tpcnet.sources import ModelSource
@@ -33,8 +33,8 @@ def load(source: ModelSource, graph: Graph | None, choice: Choice, threads: int 
 
 
 class SessionRunner(GraphRunner):
-    def __init__(self, graph: Graph, threads: int | None) -> None:
-        self._open = functools.partial(open_session, graph.proto, threads)
+    def __init__(self, graph: Graph, threads: int | None, provider: Provider | None = None) -> None:
+        self._open = functools.partial(open_session, graph.proto, threads, provider=provider)
         self._session = self._open()
         self._names = [value.name for value in graph.proto.graph.input]
 

@@ -1,7 +1,7 @@
 """ONNX Runtime sessions, for inference and for checking a graph."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
@@ -13,8 +13,18 @@ from tpcnet.hardware import cores_in_quota
 from tpcnet.pixels import Image, as_input, run_on_images
 
 
-def open_session(proto: onnx.ModelProto, threads: int | None = None, exact: bool = False) -> Any:
-    """With `exact`, the graph runs as written."""
+class Provider(NamedTuple):
+    device: Any  # one of `onnxruntime.get_ep_devices()`
+    options: dict[str, str]
+
+
+def open_session(
+    proto: onnx.ModelProto,
+    threads: int | None = None,
+    exact: bool = False,
+    provider: Provider | None = None,
+) -> Any:
+    """With `exact`, the graph runs as written. Without a `provider`, it runs on the CPU."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()  # in case the program started it before importing us
@@ -27,9 +37,15 @@ def open_session(proto: onnx.ModelProto, threads: int | None = None, exact: bool
         options.enable_mem_pattern = options.enable_mem_reuse = False
         options.execution_order = onnxruntime.ExecutionOrder.PRIORITY_BASED
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    if provider:
+        options.add_provider_for_devices([provider.device], provider.options)
+        options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     try:
         return onnxruntime.InferenceSession(
-            proto.SerializeToString(), options, providers=["CPUExecutionProvider"]
+            proto.SerializeToString(),
+            options,
+            providers=None if provider else ["CPUExecutionProvider"],
+            enable_fallback=False,  # or it would answer a provider's failure by moving to the CPU
         )
     except Exception as error:  # its exceptions share no narrower base
         raise ModelError(
@@ -54,7 +70,10 @@ class Evaluator:
         return run_on_images(self, images, self._takes_bytes)
 
     def inner(self, batch: Image) -> dict[str, Image]:
-        return dict(zip(self._inner, self._session.run(self._inner, {INPUT: batch}), strict=True))
+        """Any inputs beside the image, such as held statistics, are ones."""
+        others = {each.name: np.ones(each.shape, "f") for each in self._session.get_inputs()[1:]}
+        values = self._session.run(self._inner, {INPUT: batch} | others)
+        return dict(zip(self._inner, values, strict=True))
 
 
 def shapes_of(graph: Graph, values: list[str], size: tuple[int, int]) -> dict[str, tuple[int, ...]]:

@@ -1,0 +1,18 @@
+"""Respelling a graph in the operators that the provider has."""
+
+from tpcnet.deploy.editing import Splice
+from tpcnet.deploy.graph import Graph
+from tpcnet.deploy.half import to_half
+
+
+def lowered(graph: Graph, precision: str) -> Graph:
+    proto = graph.copy_proto()
+    new = Splice(proto, "webgpu")
+    for node in proto.graph.node:
+        if node.op_type == "Round":
+            new.Floor(new.Add(node.input[0], 0.5), result=node.output[0])
+        else:
+            new.nodes.append(node)
+    new.finish()
+    graph = graph.changed(proto)
+    return graph if precision == "fp32" or graph.has_half else to_half(graph)
