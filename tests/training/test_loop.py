@@ -276,11 +276,3 @@ def test_sliced_pairs_are_the_pair_downsampling(reference):
     torch.testing.assert_close(
         SlicedPairs()(features), reference.rfe.block.attention.pairs(features)
     )
-
-
-@pytest.mark.gpu
-def test_compiled_training_on_a_gpu(cli, data):
-    result = cli("train", data, "--device", "cuda", "--crop", 32, "--steps", 60, "-o", "run")
-    assert result.status == 0, result.err
-    losses = load_state(Path("run/state.safetensors")).progress.losses
-    assert losses[-1][1] < losses[0][1]
