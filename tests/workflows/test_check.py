@@ -121,9 +121,18 @@ def test_a_row_that_would_need_tiles_is_skipped(checked, faults, tmp_path):
     assert "too little memory" in result.out
 
 
+def test_a_driver_that_crashes_leaves_its_version(checked, faults, tmp_path):
+    with (tmp_path / "sitecustomize.py").open("a") as file:
+        file.write("from tpcnet import hardware\n")
+        file.write("hardware.cuda_driver_version = lambda: (12, 4)\n")
+        file.write("hardware.gpu_problem = os.abort\n")
+    _, report = checked([48], "--backend", "tensorrt")
+    assert (report["machine"]["cuda_driver"], outcomes(report)[0]) == ("12.4", "crashed")
+
+
 @pytest.mark.skipif(gpu_problem() is None, reason="this machine has a GPU")
 def test_without_a_gpu_it_says_why_and_does_not_pass(checked):
-    result, report = checked([], "--device", "cuda", "--backend", "tensorrt", "--backend", "torch")
+    result, report = checked([], "--device", "gpu", "--backend", "tensorrt", "--backend", "torch")
     assert (result.status, outcomes(report)) == (1, ["unusable", "unusable"])
     assert gpu_problem() in result.out
     assert report["machine"]["nvidia_gpu"] == gpu_problem()

@@ -101,5 +101,10 @@ def raising_memory_errors() -> Iterator[None]:
         raise
 
 
+def devices_meant_by(device: str) -> tuple[str, ...]:
+    """As a user asks for one: `gpu` is any GPU, CUDA's included."""
+    return {"auto": DEVICES, "gpu": ("cuda", "gpu")}.get(device, (device,))
+
+
 def backend_named(name: str) -> Backend:
     return cast("Backend", importlib.import_module(f"{__name__}.{name}"))

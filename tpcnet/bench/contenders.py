@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tpcnet.backends import PLACES, Choice, backend_named
+from tpcnet.backends import PLACES, Choice, backend_named, devices_meant_by, webgpu
 from tpcnet.backends.onnxruntime import SessionRunner
 from tpcnet.deploy.blocked import with_equal_shapes
 from tpcnet.deploy.cache import graph_for, traced
@@ -48,10 +48,12 @@ def usable(
     """Every usable backend at every precision. A backend that was named must be usable."""
     reasons, found = {}, set()
     for name, device in PLACES:
-        if (backends and name not in backends) or only_on not in ("auto", device):
+        if (backends and name not in backends) or device not in devices_meant_by(only_on):
             continue
         try:
             precisions = backend_named(name).precisions(device)
+            if name == "webgpu" and not backends and webgpu.adapter().is_software:
+                raise UnavailableError("its adapter is software; name the backend to time that")
         except UnavailableError as error:
             reasons[name] = f"{name} on {device} is not usable: {error}"
             on_unusable(reasons[name])

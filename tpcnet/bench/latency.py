@@ -91,7 +91,8 @@ def _groups_that_fit(contenders: list[Contender], pixels: int) -> Iterator[list[
     for contender in contenders:
         choice = contender.choice
         rate = backend_named(choice.backend).BYTES_PER_PIXEL[choice.precision]
-        needed = _PROCESS_BYTES + (rate * pixels if choice.device == "cpu" else 0)
+        # WebGPU's adapter may share the host's memory.
+        needed = _PROCESS_BYTES + (0 if choice.device == "cuda" else rate * pixels)
         if group and needed > room:
             yield group
             group, room = [], budget

@@ -30,9 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="default: 256x256 400x600 720p 1080p",
     )
     parser.add_argument("--backend", choices=("auto", *BACKENDS), action="append", default=[])
-    parser.add_argument(
-        "--device", choices=("auto", *DEVICES), default="auto", help="default: both"
-    )
+    parser.add_argument("--device", choices=("auto", *DEVICES), default="auto", help="default: all")
     parser.add_argument(
         "--json",
         type=Path,

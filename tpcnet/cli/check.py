@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from tpcnet.backends import BACKENDS, DEVICES, PLACES
+from tpcnet.backends import BACKENDS, DEVICES, PLACES, devices_meant_by
 from tpcnet.cli.console import note, print_table
 from tpcnet.cli.options import number
 from tpcnet.errors import UnavailableError
@@ -33,8 +33,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> int:
     check_output(options.json)
-    devices = {"auto": DEVICES, "gpu": ("gpu", "cuda")}.get(options.device, (options.device,))
-    backends = options.backend or BACKENDS
+    backends, devices = options.backend or BACKENDS, devices_meant_by(options.device)
     places = [(name, device) for name, device in PLACES if name in backends and device in devices]
     if not places:
         raise UnavailableError(
@@ -53,7 +52,8 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _print(report: Report) -> None:
-    print_table([[name, str(value or "none")] for name, value in report.machine.items()], 2)
+    facts = [[name, str(value)] for name, value in report.machine.items() if value is not None]
+    print_table(facts, text_columns=2)
     heading = ["", "frame", "outcome", "parity", "start-up s", "median ms"]
     print_table([heading, *map(_cells, report.rows)], text_columns=3)
     for row in report.rows:

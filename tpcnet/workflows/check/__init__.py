@@ -6,6 +6,7 @@ This process loads no runtime and asks no driver, since either could take the re
 import contextlib
 import importlib.metadata
 import math
+import platform
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -15,7 +16,7 @@ import numpy as np
 from tpcnet.backends import Choice, backend_named
 from tpcnet.deploy.parity import describe_gate, measure
 from tpcnet.deploy.probes import CHECK_BYTES_PER_PIXEL, FULL_HD
-from tpcnet.hardware import free_memory
+from tpcnet.hardware import cpu_name, free_memory, usable_cores
 from tpcnet.pixels import Image
 from tpcnet.version import __version__
 from tpcnet.workflows.check import steps
@@ -28,7 +29,16 @@ FRAMES = (Frame((250, 333), in_floats=True), Frame(FULL_HD, in_floats=False))
 
 _STAND_IN_SIZES = ((720, 1280), (540, 960), (360, 640))  # where the reference has too little memory
 _PROCESS_BYTES = 300_000_000
-_PACKAGES = ("numpy", "onnx", "onnxruntime", "pyvips", "cuda-bindings", "cuda-core", "triton")
+_PACKAGES = (
+    "numpy",
+    "onnx",
+    "onnxruntime",
+    "pyvips",
+    "cuda-bindings",
+    "cuda-core",
+    "triton",
+    "wgpu",
+)
 
 Place = tuple[str, str]  # a backend and a device
 
@@ -39,7 +49,7 @@ def check(
     on_row: Callable[[Report], None] = lambda _: None,
 ) -> Report:
     """A backend's process is ended after `timeout` seconds. `on_row` gets the report so far."""
-    started, report = time.monotonic(), Report(_versions(places))
+    started, report = time.monotonic(), Report(_versions(places), _describe_host())
     for row in _rows(places, timeout, report.machine):
         report.rows.append(row)
         report.seconds = time.monotonic() - started
@@ -49,12 +59,15 @@ def check(
 
 
 def _rows(places: Sequence[Place], timeout: float, machine: dict[str, Any]) -> Iterator[Row]:
-    with contextlib.closing(Isolated(steps.describe_machine)) as process:
-        try:
-            while facts := process.ask(timeout=timeout):
-                machine |= facts
-        except IsolatedError as error:
-            yield _failure("the NVIDIA driver" if machine else "Python", None, error)
+    for device, describe in (("cuda", steps.describe_cuda), ("gpu", steps.describe_webgpu)):
+        if device not in {each for _, each in places}:
+            continue
+        with contextlib.closing(Isolated(describe)) as process:
+            try:  # in parts, so that a driver that hangs has told its version
+                while facts := process.ask(timeout=timeout):
+                    machine |= facts
+            except IsolatedError as error:
+                yield _failure(f"the driver for {device}", None, error)
 
     choices = []
     for backend, device in places:
@@ -69,8 +82,14 @@ def _rows(places: Sequence[Place], timeout: float, machine: dict[str, Any]) -> I
         else:
             choices += [Choice(backend, device, precision) for precision in offered]
 
-    for frame in FRAMES if choices else ():
-        yield from _rows_at(frame, choices, timeout)
+    for frame in FRAMES:
+        if frame != FRAMES[0] and machine.get("webgpu_is_software"):
+            reason = "its adapter is software, and would take minutes"
+            on_software = [choice for choice in choices if choice.backend == "webgpu"]
+            yield from (Row(str(choice), "skipped", frame, reason) for choice in on_software)
+            choices = [choice for choice in choices if choice not in on_software]
+        if choices:
+            yield from _rows_at(frame, choices, timeout)
 
 
 def _rows_at(wanted: Frame, choices: list[Choice], timeout: float) -> Iterator[Row]:
@@ -119,6 +138,16 @@ def _answer(timeout: float, work: Callable[..., Steps], *arguments: Any) -> Any:
 
 def _failure(subject: str, frame: Frame | None, error: IsolatedError) -> Row:
     return Row(subject, error.failure, frame, str(error), error.output)
+
+
+def _describe_host() -> dict[str, Any]:
+    return {
+        "system": platform.platform(),
+        "python": platform.python_version(),
+        "cpu": cpu_name(),
+        "cores": usable_cores(),
+        "free_gigabytes": round(free_memory() / 1e9, 1),
+    }
 
 
 def _versions(places: Sequence[Place]) -> dict[str, str]:

@@ -51,7 +51,7 @@ class Row:
 @dataclass
 class Report:
     versions: dict[str, str]
-    machine: dict[str, Any] = field(default_factory=dict)
+    machine: dict[str, Any]
     rows: list[Row] = field(default_factory=list)
     seconds: float = 0.0
     finished: bool = False

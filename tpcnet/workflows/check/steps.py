@@ -1,11 +1,10 @@
 """What a check does in its processes. All that touches a runtime or a driver is here."""
 
-import platform
 import time
 from statistics import median
 
 from tpcnet import hardware
-from tpcnet.backends import Choice, backend_named
+from tpcnet.backends import Choice, backend_named, webgpu
 from tpcnet.deploy.graph import load_graph
 from tpcnet.deploy.probes import dark_photo, extreme_frames
 from tpcnet.deploy.session import Evaluator
@@ -20,18 +19,25 @@ _NO_LIMIT_GB = 1e6  # so that only the memory that is really free decides
 _TIMED_SECONDS, _MOST_TIMED_CALLS = 1.0, 20
 
 
-def describe_machine() -> Steps:
-    """In parts, the last one empty, so that a driver that hangs leaves the rest known."""
-    yield {
-        "system": platform.platform(),
-        "python": platform.python_version(),
-        "cpu": hardware.cpu_name(),
-        "cores": hardware.usable_cores(),
-        "free_gigabytes": round(hardware.free_memory() / 1e9, 1),
-    }
+def describe_cuda() -> Steps:
     driver = hardware.cuda_driver_version()
     yield {"cuda_driver": driver and f"{driver[0]}.{driver[1]}"}
     yield {"nvidia_gpu": hardware.gpu_problem() or hardware.gpu_name()}
+    yield {}
+
+
+def describe_webgpu() -> Steps:
+    try:
+        adapter = webgpu.adapter()
+    except UnavailableError:  # the backend's own row says why
+        yield {"webgpu_adapter": None}
+    else:
+        yield {
+            "webgpu_adapter": adapter.name,
+            "webgpu_driver": adapter.driver,
+            "webgpu_is_software": adapter.is_software,
+            "webgpu_largest_buffer": adapter.largest_buffer,
+        }
     yield {}
 
 
@@ -63,7 +69,7 @@ def run_choice(choice: Choice, frame: Frame) -> Steps:
         None, choice.backend, choice.precision, device=choice.device, max_memory=_NO_LIMIT_GB
     )
     if not _fits_whole(enhancer, frame):
-        yield "too little memory is free to take the frame whole"
+        yield "it would go in tiles, for too little memory or too small buffers"
         return
     enhancer(extremes.pop())
     start_up = time.perf_counter() - started
