@@ -195,7 +195,17 @@ def test_the_shipped_graph_is_never_checked(monkeypatch, fresh_cache, tmp_path):
 @pytest.mark.parametrize(("precision", "uint8"), [("fp32", True), ("fp16", True), ("int8", False)])
 def test_rounding_on_both_sides_is_no_miss(precision, uint8, graph, tmp_path):
     finish(graph, None, precision, uint8).save(tmp_path / "a.onnx")
-    assert Enhancer(tmp_path / "a.onnx", "openvino", precision).choice.backend == "openvino"
+    is_sound = precision != "int8" or "int8" in openvino.precisions("cpu")
+    backend = "openvino" if is_sound else "onnxruntime"
+    assert Enhancer(tmp_path / "a.onnx", backend, precision).choice.backend == backend
+
+
+def test_int8_that_this_cpu_gets_wrong_is_refused(monkeypatch, fresh_cache):
+    if "int8" in openvino.precisions("cpu"):
+        pytest.skip("needs an x86 CPU without VNNI")
+    monkeypatch.setattr(openvino, "cpu_flags", list)  # as where they are not known
+    with pytest.raises(ParityError, match="outside the INT8 gate"):
+        Enhancer(None, "openvino", "int8")
 
 
 def test_a_fixed_graph_too_large_to_check_says_so(graph, tmp_path, monkeypatch, caplog):

@@ -53,7 +53,7 @@ def choose(
     """Tries the candidates once for a model and a machine, and remembers the winner.
 
     `info` is a graph's own. A graph that we did not ship is held against ONNX Runtime, even where
-    there is only one candidate. So is a GPU that `auto` considers.
+    there is only one candidate. So are INT8 on a CPU, and a GPU that `auto` considers.
     """
     remaining = _candidates(source, info, request)
     options = [next(remaining)]
@@ -66,7 +66,8 @@ def choose(
     options += remaining
     runs_graph = any(option.backend != "torch" for option in options)
     on_gpu = any(option.device != "cpu" for option in options)
-    is_doubtful = not source.is_shipped or (on_gpu and len(options) > 1)
+    depends_on_hardware = len(options) > 1 if on_gpu else request.precision == "int8"
+    is_doubtful = not source.is_shipped or depends_on_hardware
     needs_judge = source.kind != "engine" and (request.is_from_auto or (runs_graph and is_doubtful))
     if len(options) == 1 and not needs_judge:
         return options[0]
@@ -149,8 +150,9 @@ def _places(source: ModelSource, request: Request) -> list[Place]:
 
 
 def _adapter() -> Any:
-    webgpu: Any = backend_named("webgpu")
-    return webgpu.adapter()
+    from tpcnet.backends.webgpu import adapter
+
+    return adapter()
 
 
 def _refuse_software_adapter() -> None:

@@ -8,7 +8,7 @@ from tpcnet.backends import Choice, GraphRunner, raising_memory_errors
 from tpcnet.backends.recent import RecentShapes, Shape
 from tpcnet.deploy.graph import Graph
 from tpcnet.errors import ModelError, UnavailableError
-from tpcnet.hardware import cores_in_quota
+from tpcnet.hardware import cores_in_quota, cpu_flags
 from tpcnet.pixels import Image, Runner
 from tpcnet.privacy import import_openvino
 from tpcnet.sources import ModelSource
@@ -32,7 +32,10 @@ def _core() -> Any:
 def precisions(device: str) -> tuple[str, ...]:
     # Not FP16: OpenVINO would apply it to the sums that overflow as well.
     native = _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    return ("bf16", "fp32", "int8") if "BF16" in native else ("fp32", "int8")
+    floats = ("bf16", "fp32") if "BF16" in native else ("fp32",)
+    # On x86 without VNNI, its INT8 is 2 dB under the gate.
+    flags = " ".join(cpu_flags())
+    return floats if "sse2" in flags and "vnni" not in flags else (*floats, "int8")
 
 
 def load(source: ModelSource, graph: Graph | None, choice: Choice, threads: int | None) -> Runner:

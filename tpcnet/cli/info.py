@@ -9,6 +9,7 @@ from typing import Any
 from tpcnet import hardware
 from tpcnet.backends import PLACES, backend_named
 from tpcnet.cli.console import print_table
+from tpcnet.cli.options import add_checkpoint_options
 from tpcnet.deploy.engine import import_library
 from tpcnet.deploy.engine_file import load_engine
 from tpcnet.deploy.graph import load_graph
@@ -16,22 +17,25 @@ from tpcnet.enhancer import Enhancer
 from tpcnet.errors import UnavailableError, require_torch
 from tpcnet.files import cache_dir
 from tpcnet.selection import version_of
-from tpcnet.sources import locate, read_checkpoint_config
+from tpcnet.sources import ModelSource, locate, read_checkpoint_config
 from tpcnet.version import __version__
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", nargs="?", type=Path, metavar="MODEL")
+    add_checkpoint_options(parser)
 
 
 def run(options: argparse.Namespace) -> None:
     if options.model:
-        print(json.dumps(_describe(options.model), indent=2))
+        source = locate(options.model, options.colour_space, options.output_gain)
+        print(json.dumps(_describe(source), indent=2))
         return
     rows = [
         ["tpcnet", __version__],
         ["CPU", f"{hardware.cpu_name()}, {hardware.usable_cores()} cores"],
-        ["GPU", hardware.gpu_problem() or hardware.gpu_name()],
+        ["NVIDIA GPU", hardware.gpu_problem() or hardware.gpu_name()],
+        ["WebGPU adapter", _adapter()],
         ["cache", str(cache_dir())],
     ]
     for name, device in PLACES:
@@ -46,11 +50,22 @@ def run(options: argparse.Namespace) -> None:
     except UnavailableError as error:
         rows.append(["building engines", " ".join(str(error).split())])
     print_table(rows, text_columns=2)
-    print(f"auto takes {Enhancer().choice}")
+    later = ", and a faster GPU once a job repays its start-up" * hardware.may_have_gpu()
+    print(f"auto takes {Enhancer().choice}{later}")
 
 
-def _describe(path: Path) -> dict[str, Any]:
-    source = locate(path)
+def _adapter() -> str:
+    from tpcnet.backends.webgpu import adapter
+
+    try:
+        found = adapter()
+    except UnavailableError:  # the backend's own row says why
+        return "none"
+    return f"{found.name}, {found.driver}" + " (software: auto leaves it)" * found.is_software
+
+
+def _describe(source: ModelSource) -> dict[str, Any]:
+    path = source.path
     if source.kind == "onnx":
         graph = load_graph(path)
         return asdict(graph.info) | {"nodes": len(graph.proto.graph.node)}
@@ -58,8 +73,8 @@ def _describe(path: Path) -> dict[str, Any]:
         return asdict(read_checkpoint_config(path))
     if source.kind == "pth":
         require_torch("reading a .pth file")
-        from tpcnet.model import load_checkpoint
+        from tpcnet.model.checkpoint import load_source
 
         assumed = "the file records no gain, and no colour space but HVI"
-        return asdict(load_checkpoint(path).config) | {"note": assumed}
+        return asdict(load_source(source).config) | {"note": assumed}
     return load_engine(path).description
