@@ -137,7 +137,8 @@ def _answer(timeout: float, work: Callable[..., Steps], *arguments: Any) -> Any:
 
 
 def _failure(subject: str, frame: Frame | None, error: IsolatedError) -> Row:
-    return Row(subject, error.failure, frame, str(error), error.output)
+    remedy = "; if it is only slow, raise --timeout" if error.failure == "hung" else ""
+    return Row(subject, error.failure, frame, f"{error}{remedy}", error.output)
 
 
 def _describe_host() -> dict[str, Any]:
