@@ -10,13 +10,13 @@ from hypothesis import settings
 from onnx import numpy_helper
 
 import tpcnet  # noqa: F401 (turns telemetry off before any test imports a runtime)
+from tpcnet.backends.tensorrt.builder import LIBRARIES
 from tpcnet.cli import main
-from tpcnet.config import ModelConfig
-from tpcnet.deploy.engine import LIBRARIES
-from tpcnet.deploy.graph import load_graph
-from tpcnet.hardware import gpu_problem
+from tpcnet.core.config import ModelConfig
+from tpcnet.core.hardware import gpu_problem
+from tpcnet.core.sources import DEFAULT_GRAPH
+from tpcnet.graph import load_graph
 from tpcnet.model import TPCNet, load_checkpoint, save_checkpoint
-from tpcnet.sources import DEFAULT_GRAPH
 
 ROOT = Path(__file__).parents[1]
 

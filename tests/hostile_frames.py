@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
-from tpcnet.deploy.probes import dark_photo
+from tpcnet.parity.probes import dark_photo
 
 _LEVELS = st.sampled_from([0, 1, 4, 40, 255])
 _COLOURS = _LEVELS.map(lambda level: (level,) * 3) | st.tuples(_LEVELS, _LEVELS, _LEVELS)

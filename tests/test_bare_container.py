@@ -5,9 +5,9 @@ import os
 import subprocess
 import sys
 
-from tpcnet.deploy.probes import dark_photo
 from tpcnet.media.photo import Photo, write_photo
 from tpcnet.model import save_checkpoint
+from tpcnet.parity.probes import dark_photo
 from tpcnet.training.learner import fresh_model
 
 ABSENT = (

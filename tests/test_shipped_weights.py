@@ -5,7 +5,7 @@ import pytest
 from skimage import data
 
 from tpcnet import Enhancer
-from tpcnet.pixels import psnr
+from tpcnet.core.pixels import psnr
 
 
 @pytest.fixture(scope="module")

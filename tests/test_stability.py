@@ -7,13 +7,13 @@ from onnx import numpy_helper
 
 from tests.hostile_frames import hostile_frames
 from tpcnet import Enhancer
-from tpcnet.deploy.graph import OUTPUT
-from tpcnet.deploy.half import to_half
-from tpcnet.deploy.session import Evaluator
-from tpcnet.deploy.statistics import measuring, parts_of
+from tpcnet.core.pixels import run_on_images, to_network
+from tpcnet.graph import OUTPUT
+from tpcnet.graph.half import to_half
+from tpcnet.graph.session import Evaluator
+from tpcnet.graph.statistics import measuring, parts_of
+from tpcnet.inference.tiling import enhance_in_tiles
 from tpcnet.media.photo import read_photo
-from tpcnet.pixels import run_on_images, to_network
-from tpcnet.tiling import enhance_in_tiles
 
 LARGE, SMALL = (400, 520), (96, 128)
 OVERSHOOT = 5  # a checkerboard of black and white reaches 3; an explosion passes thousands

@@ -7,15 +7,15 @@ import onnx
 import pytest
 
 from tpcnet import Enhancer
-from tpcnet.deploy.blocked import blocked
-from tpcnet.deploy.export import finish
-from tpcnet.deploy.graph import Graph, load_graph
-from tpcnet.deploy.int8.ranges import ranges_for
-from tpcnet.deploy.probes import Case, dark_photo, extreme_frames, standard_cases
-from tpcnet.deploy.session import Evaluator
-from tpcnet.deploy.verify import check_graph
+from tpcnet.core.pixels import to_network
+from tpcnet.graph import Graph, load_graph
+from tpcnet.graph.blocked import blocked
+from tpcnet.graph.finishing import finish
+from tpcnet.graph.int8.ranges import ranges_for
+from tpcnet.graph.session import Evaluator
 from tpcnet.model import load_checkpoint
-from tpcnet.pixels import to_network
+from tpcnet.parity.probes import Case, dark_photo, extreme_frames, standard_cases
+from tpcnet.parity.reference import check_graph
 
 FIRST, FIRST_RANGES, LAST_UNBOUNDED = "57a9df1", "cbc7728", "0c9f04b"
 

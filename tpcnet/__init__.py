@@ -1,6 +1,6 @@
 """Turn dark photos into well-lit ones, fast."""
 
-from tpcnet.enhancer import Enhancer
+from tpcnet.core.privacy import disable_onnxruntime_telemetry
 from tpcnet.errors import (
     GpuError,
     ImageError,
@@ -9,7 +9,7 @@ from tpcnet.errors import (
     TPCNetError,
     UnavailableError,
 )
-from tpcnet.privacy import disable_onnxruntime_telemetry
+from tpcnet.inference.enhancer import Enhancer
 from tpcnet.version import __version__
 
 __all__ = [

@@ -6,13 +6,13 @@ import torch
 from tpcnet import Enhancer
 from tpcnet.backends import backend_named
 from tpcnet.backends.torch_runners import runner_for
-from tpcnet.deploy.low_precision import lower_precision
-from tpcnet.deploy.probes import Case, dark_photo, standard_cases
-from tpcnet.deploy.rewrites import simplify
-from tpcnet.deploy.verify import check
-from tpcnet.hardware import cpu_flags
+from tpcnet.core.hardware import cpu_flags
+from tpcnet.core.pixels import run_on_images
+from tpcnet.export.low_precision import lower_precision
+from tpcnet.export.rewrites import simplify
 from tpcnet.media.photo import read_photo
-from tpcnet.pixels import run_on_images
+from tpcnet.parity.probes import Case, dark_photo, standard_cases
+from tpcnet.parity.reference import check
 
 ON_CPU = [
     (name, precision)

@@ -11,22 +11,22 @@ from onnx import numpy_helper
 from tpcnet import Enhancer, ModelError, UnavailableError
 from tpcnet.backends import llvm
 from tpcnet.backends.onnxruntime import SessionRunner
-from tpcnet.deploy.blocked import blocked
-from tpcnet.deploy.probes import dark_photo, standard_cases
-from tpcnet.deploy.session import Evaluator
-from tpcnet.deploy.trace import trace
+from tpcnet.core.pixels import psnr, run_on_images, to_unit
+from tpcnet.export.trace import trace
+from tpcnet.graph.blocked import blocked
+from tpcnet.graph.session import Evaluator
 from tpcnet.model import TPCNet
-from tpcnet.pixels import psnr, run_on_images, to_unit
+from tpcnet.parity.probes import dark_photo, standard_cases
 
 try:
     PRECISIONS = llvm.precisions("cpu")
 except UnavailableError as error:
     pytest.skip(str(error), allow_module_level=True)
 
-from tpcnet.backends.llvm import jit
-from tpcnet.backends.llvm.expressions import TANH_FOR_BF16, TANH_FOR_FP32
 from tpcnet.backends.llvm.runner import FusedRunner
-from tpcnet.backends.llvm.target import usable_targets
+from tpcnet.compiler.cpu import jit
+from tpcnet.compiler.cpu.expressions import TANH_FOR_BF16, TANH_FOR_FP32
+from tpcnet.compiler.cpu.target import usable_targets
 
 TARGETS = usable_targets()
 

@@ -8,8 +8,8 @@ import pytest
 
 from tpcnet import UnavailableError
 from tpcnet.backends import llvm
-from tpcnet.deploy.probes import dark_photo
-from tpcnet.pixels import to_network
+from tpcnet.core.pixels import to_network
+from tpcnet.parity.probes import dark_photo
 
 try:
     llvm.precisions("cpu")
@@ -17,7 +17,7 @@ except UnavailableError as error:
     pytest.skip(str(error), allow_module_level=True)
 
 from tpcnet.backends.llvm.runner import FusedRunner
-from tpcnet.backends.llvm.target import usable_targets
+from tpcnet.compiler.cpu.target import usable_targets
 
 
 def interrupt(runner, batch, delay):
@@ -55,5 +55,5 @@ def test_after_ctrl_c_nothing_is_running_and_the_next_result_is_right(graph):
 def test_where_no_thread_can_start_the_caller_runs_every_strip(graph, monkeypatch):
     batch, target = to_network(dark_photo((170, 40))[None]), usable_targets()[0]
     expected = FusedRunner(graph, target, 5)(batch)
-    monkeypatch.setattr("tpcnet.backends.llvm.threads._STACK_BYTES", 1 << 60)
+    monkeypatch.setattr("tpcnet.compiler.cpu.threads._STACK_BYTES", 1 << 60)
     assert np.array_equal(FusedRunner(graph, target, 5)(batch), expected)

@@ -10,13 +10,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tpcnet import Enhancer
-from tpcnet.config import COLOUR_SPACES
-from tpcnet.deploy.low_precision import lower_precision
-from tpcnet.deploy.probes import standard_cases
-from tpcnet.deploy.rewrites import simplify
-from tpcnet.deploy.verify import check
+from tpcnet.core.config import COLOUR_SPACES
+from tpcnet.core.pixels import run_on_images
+from tpcnet.export.low_precision import lower_precision
+from tpcnet.export.rewrites import simplify
 from tpcnet.model import TPCNet
-from tpcnet.pixels import run_on_images
+from tpcnet.parity.probes import standard_cases
+from tpcnet.parity.reference import check
 
 
 class HostWatch(TorchDispatchMode):

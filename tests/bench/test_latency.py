@@ -1,7 +1,7 @@
 from tpcnet.backends import Choice
 from tpcnet.bench.contenders import Contender
 from tpcnet.bench.latency import Timing, best_stock
-from tpcnet.deploy.parity import Parity
+from tpcnet.parity.gates import Parity
 
 
 def test_the_best_stock_path_is_stock_within_its_gate_and_on_the_same_device():

@@ -11,9 +11,9 @@ import pytest
 from PIL import Image
 
 from tpcnet import Enhancer
-from tpcnet.deploy.probes import dark_photo
+from tpcnet.core.sources import SAMPLE_PHOTO
 from tpcnet.media.photo import Photo, read_photo, write_photo
-from tpcnet.sources import SAMPLE_PHOTO
+from tpcnet.parity.probes import dark_photo
 
 QUICK = ("--backend", "onnxruntime")
 

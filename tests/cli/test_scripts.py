@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from tpcnet.hardware import usable_cores
+from tpcnet.core.hardware import usable_cores
 
 
 @pytest.fixture

@@ -12,14 +12,14 @@ from onnx import numpy_helper
 from PIL import Image
 
 from tpcnet import Enhancer
-from tpcnet.backends.llvm.target import usable_targets
 from tpcnet.cli import main
-from tpcnet.deploy.half import to_half
-from tpcnet.deploy.interface import with_uint8_ends
-from tpcnet.deploy.parity import MIN_PSNR
-from tpcnet.deploy.probes import dark_photo
-from tpcnet.hardware import cpu_has_bf16, gpu_problem
-from tpcnet.sources import DEFAULT_GRAPH, SAMPLE_PHOTO
+from tpcnet.compiler.cpu.target import usable_targets
+from tpcnet.core.hardware import cpu_has_bf16, gpu_problem
+from tpcnet.core.sources import DEFAULT_GRAPH, SAMPLE_PHOTO
+from tpcnet.graph.half import to_half
+from tpcnet.graph.interface import with_uint8_ends
+from tpcnet.parity.gates import MIN_PSNR
+from tpcnet.parity.probes import dark_photo
 
 needs_tensorrt = pytest.mark.skipif(
     not os.environ.get("TensorRT_ROOT"),  # noqa: SIM112 (CMake's spelling)

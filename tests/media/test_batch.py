@@ -5,11 +5,11 @@ import pyvips
 
 from tests.media.tagged import LINEAR, saved, viewed
 from tpcnet import Enhancer
-from tpcnet.deploy.probes import dark_photo
 from tpcnet.media import batch
 from tpcnet.media.codecs import vips
 from tpcnet.media.gamut import SRGB
 from tpcnet.media.icc import profile_of
+from tpcnet.parity.probes import dark_photo
 
 COMMAND = ("enhance", "in", "-o", "out", "--backend", "onnxruntime")
 

@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 from tests.media.tagged import P3_PROFILE
-from tpcnet.deploy.probes import dark_photo
 from tpcnet.media.photo import Photo, write_photo
+from tpcnet.parity.probes import dark_photo
 
 SETTINGS = ("--backend", "onnxruntime", "--threads", "1")
 # The cluster lives until its input closes.

@@ -16,14 +16,14 @@ from PIL import Image, ImageCms
 from tests.media import tagged
 from tests.media.tagged import ADOBE, LINEAR, P3, P3_PROFILE, PROPHOTO, png, saved, viewed
 from tpcnet import Enhancer, ImageError
-from tpcnet.deploy.interface import with_uint8_ends
+from tpcnet.core.sources import SAMPLE_PHOTO
+from tpcnet.graph.interface import with_uint8_ends
 from tpcnet.media import icc
 from tpcnet.media.formats import BY_SUFFIX
 from tpcnet.media.gamut import PRIMARIES, SRGB
 from tpcnet.media.photo import encode_photo, open_photo, read_photo
 from tpcnet.media.relight import relight
 from tpcnet.media.sheets import side_by_side
-from tpcnet.sources import SAMPLE_PHOTO
 
 pillow_heif.register_heif_opener()
 DARK = read_photo(SAMPLE_PHOTO).rgb[::4, ::4][:96, :128].copy()
@@ -280,8 +280,8 @@ def test_a_model_for_bytes_takes_an_eight_bit_photo_in_any_profile(cli, graph, e
 
 
 def test_scores_and_training_see_srgb(cli, enhancer, bright):
-    from tpcnet.training.evaluation import Item, score
-    from tpcnet.training.store import load_rgb
+    from tpcnet.evaluation.scoring import Item, score
+    from tpcnet.training.data.store import load_rgb
 
     Path("dark.png").write_bytes(png(dark_in(LINEAR), tagged.gamma(1)))
     Path("lit.png").write_bytes(saved(SRGB.convert(bright, P3, np.uint16), ".png", P3_PROFILE))

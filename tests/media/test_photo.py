@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from tpcnet import ImageError
+from tpcnet.core.pixels import psnr, to_unit
+from tpcnet.core.sources import SAMPLE_PHOTO
 from tpcnet.media.formats import BY_SUFFIX
 from tpcnet.media.photo import Photo, encode_photo, open_photo, read_photo, write_photo
-from tpcnet.pixels import psnr, to_unit
-from tpcnet.sources import SAMPLE_PHOTO
 
 pillow_heif.register_heif_opener()
 WITH_METADATA = [".jpg", ".png", ".tif", ".webp", ".heic", ".avif"]

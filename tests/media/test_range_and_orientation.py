@@ -8,9 +8,9 @@ import tifffile
 from PIL import Image, ImageOps
 
 from tests.media.tagged import by_pillow, png
+from tpcnet.core.pixels import to_unit
 from tpcnet.media.formats import BY_SUFFIX
 from tpcnet.media.photo import Photo, encode_photo, open_photo
-from tpcnet.pixels import to_unit
 
 RAMP = np.tile(np.arange(256, dtype=np.uint8), (64, 1))
 LIMITED = np.rint(16 + RAMP * (219 / 255)).astype(np.uint8)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from tpcnet import Enhancer
-from tpcnet.deploy.probes import dark_photo
+from tpcnet.core.pixels import from_unit, psnr, to_unit
 from tpcnet.media.gamut import space_of_codes
-from tpcnet.pixels import from_unit, psnr, to_unit
+from tpcnet.parity.probes import dark_photo
 
 QUICK = ("--backend", "onnxruntime")
 TIMES = [0, 40, 80, 200, 240, 500]  # milliseconds: a variable rate

@@ -8,11 +8,11 @@ import safetensors.torch
 import torch
 
 from tpcnet import Enhancer, ModelError
+from tpcnet.core.sources import DEFAULT_CHECKPOINT, SAMPLE_PHOTO
 from tpcnet.model import TPCNet, load_checkpoint, save_checkpoint
 from tpcnet.model.checkpoint import weights_digest
 from tpcnet.model.colour import HSV
 from tpcnet.model.plausibility import enhances_sensibly
-from tpcnet.sources import DEFAULT_CHECKPOINT, SAMPLE_PHOTO
 
 
 def test_a_checkpoint_describes_itself_and_loses_nothing(tiny_config, tmp_path):

@@ -5,12 +5,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpcnet.config import COLOUR_SPACES
+from tpcnet.core.config import COLOUR_SPACES
+from tpcnet.core.pixels import to_network
 from tpcnet.model import TPCNet, load_checkpoint
 from tpcnet.model.authors import our_key
 from tpcnet.model.colour import COLOUR_SPACE_TYPES
 from tpcnet.model.invariant import ColourInvariant
-from tpcnet.pixels import to_network
 
 
 @pytest.mark.parametrize("space", COLOUR_SPACES)

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 import httpx
 import pytest
 
-from tpcnet.deploy.probes import dark_photo
 from tpcnet.media.formats import BY_SUFFIX
 from tpcnet.media.photo import Photo, encode_photo
+from tpcnet.parity.probes import dark_photo
 
 
 @contextmanager

@@ -7,9 +7,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.media.tagged import LINEAR, saved, viewed
-from tpcnet.deploy.probes import dark_photo
 from tpcnet.media.gamut import SRGB
 from tpcnet.media.icc import profile_of
+from tpcnet.parity.probes import dark_photo
 
 TOKEN = "0123456789abcdef"
 

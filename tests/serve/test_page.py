@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.media.tagged import by_pillow
-from tpcnet.deploy.probes import dark_photo
+from tpcnet.parity.probes import dark_photo
 
 expect.set_options(timeout=60_000)
 

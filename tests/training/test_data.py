@@ -8,16 +8,16 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tpcnet import TPCNetError
-from tpcnet.deploy.probes import dark_photo
+from tpcnet.core.pixels import psnr, to_network
 from tpcnet.media.pairs import Pair, find_pairs
 from tpcnet.media.photo import Photo, read_photo, write_photo
-from tpcnet.pixels import psnr, to_network
-from tpcnet.training.chance import Chance
+from tpcnet.parity.probes import dark_photo
+from tpcnet.training.data.chance import Chance
+from tpcnet.training.data.scenes import hold_out
+from tpcnet.training.data.sensor import compress
+from tpcnet.training.data.store import PairStore
+from tpcnet.training.data.variety import vary
 from tpcnet.training.recipe import Recipe
-from tpcnet.training.scenes import hold_out
-from tpcnet.training.sensor import compress
-from tpcnet.training.store import PairStore
-from tpcnet.training.variety import vary
 
 CPU = torch.device("cpu")
 
@@ -105,7 +105,7 @@ def test_a_plain_crop_is_a_turned_window_at_full_depth(negatives):
 
 
 def test_data_that_does_not_fit_is_refused_with_the_remedy(negatives, monkeypatch):
-    monkeypatch.setattr("tpcnet.training.store.free_memory", lambda: 30_000)
+    monkeypatch.setattr("tpcnet.training.data.store.free_memory", lambda: 30_000)
     with pytest.raises(TPCNetError, match="--max-side"):
         PairStore([negatives], CPU, Recipe())
     assert len(PairStore([negatives], CPU, Recipe(max_side=20))) == 3

@@ -8,10 +8,10 @@ import torch
 from skimage.metrics import structural_similarity
 
 from tpcnet import UnavailableError
-from tpcnet.deploy.probes import dark_photo
+from tpcnet.evaluation.metrics import load_metric
 from tpcnet.media.photo import read_photo
+from tpcnet.parity.probes import dark_photo
 from tpcnet.training.losses import laplacian
-from tpcnet.training.metrics import load_metric
 
 
 def test_the_papers_outputs_get_the_papers_scores(cli, shared):

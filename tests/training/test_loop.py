@@ -14,13 +14,13 @@ from torch._inductor.exc import GPUTooOldForTriton, TritonMissing
 
 from tpcnet import TPCNetError
 from tpcnet.bench.ablations import ABLATIONS
-from tpcnet.config import COLOUR_SPACES
-from tpcnet.deploy.probes import standard_cases
-from tpcnet.deploy.trace import trace
-from tpcnet.deploy.verify import require_parity
+from tpcnet.core.config import COLOUR_SPACES
+from tpcnet.export.trace import trace
 from tpcnet.model import load_checkpoint
 from tpcnet.model.checkpoint import weights_digest
 from tpcnet.model.layers import Down
+from tpcnet.parity.probes import standard_cases
+from tpcnet.parity.reference import require_parity
 from tpcnet.training import loop
 from tpcnet.training.job import Job
 from tpcnet.training.learner import Learner, SlicedPairs, fresh_model, has_fast_bf16

@@ -3,11 +3,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tpcnet.deploy.probes import dark_photo
-from tpcnet.pixels import to_network
-from tpcnet.training.chance import Chance
-from tpcnet.training.exposure import expose
-from tpcnet.training.night import lift_shadows, light_unevenly
+from tpcnet.core.pixels import to_network
+from tpcnet.parity.probes import dark_photo
+from tpcnet.training.data.chance import Chance
+from tpcnet.training.data.exposure import expose
+from tpcnet.training.data.night import lift_shadows, light_unevenly
 
 
 @given(gain=st.floats(0.4, 6), knee=st.floats(1, 3))

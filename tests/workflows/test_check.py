@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from tpcnet.hardware import gpu_problem
+from tpcnet.core.hardware import gpu_problem
 from tpcnet.workflows import check
 from tpcnet.workflows.check.report import Frame, anonymised
 
@@ -123,7 +123,7 @@ def test_a_row_that_would_need_tiles_is_skipped(checked, faults, tmp_path):
 
 def test_a_driver_that_crashes_leaves_its_version(checked, faults, tmp_path):
     with (tmp_path / "sitecustomize.py").open("a") as file:
-        file.write("from tpcnet import hardware\n")
+        file.write("from tpcnet.core import hardware\n")
         file.write("hardware.cuda_driver_version = lambda: (12, 4)\n")
         file.write("hardware.gpu_problem = os.abort\n")
     _, report = checked([48], "--backend", "tensorrt")

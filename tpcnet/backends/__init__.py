@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Protocol, cast
 
-from tpcnet.deploy.graph import Graph
-from tpcnet.pixels import Image, Runner
-from tpcnet.sources import ModelSource
+from tpcnet.core.pixels import Image, Runner
+from tpcnet.core.sources import ModelSource
+from tpcnet.graph import Graph
 
 BACKENDS = ("tensorrt", "webgpu", "llvm", "openvino", "onnxruntime", "torch")
 PRECISIONS = ("fp32", "fp16", "bf16", "int8")

@@ -4,12 +4,12 @@ import functools
 import platform
 
 from tpcnet.backends import Choice, GraphRunner, raising_memory_errors
-from tpcnet.deploy.blocked import blocked
-from tpcnet.deploy.graph import Graph
-from tpcnet.deploy.session import Provider, open_session
+from tpcnet.core.pixels import Image, Runner
+from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError
-from tpcnet.pixels import Image, Runner
-from tpcnet.sources import ModelSource
+from tpcnet.graph import Graph
+from tpcnet.graph.blocked import blocked
+from tpcnet.graph.session import Provider, open_session
 
 DISTRIBUTIONS = ("onnxruntime", "onnxruntime-gpu")
 BYTES_PER_PIXEL = {"fp16": 2600, "fp32": 2700, "int8": 2600}

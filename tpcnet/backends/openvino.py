@@ -6,12 +6,12 @@ from typing import Any
 
 from tpcnet.backends import Choice, GraphRunner, raising_memory_errors
 from tpcnet.backends.recent import RecentShapes, Shape
-from tpcnet.deploy.graph import Graph
+from tpcnet.core.hardware import cores_in_quota, cpu_flags
+from tpcnet.core.pixels import Image, Runner
+from tpcnet.core.privacy import import_openvino
+from tpcnet.core.sources import ModelSource
 from tpcnet.errors import ModelError, UnavailableError
-from tpcnet.hardware import cores_in_quota, cpu_flags
-from tpcnet.pixels import Image, Runner
-from tpcnet.privacy import import_openvino
-from tpcnet.sources import ModelSource
+from tpcnet.graph import Graph
 
 DISTRIBUTIONS = ("openvino",)
 BYTES_PER_PIXEL = {"bf16": 700, "fp16": 1300, "fp32": 1300, "int8": 1300}

@@ -1,11 +1,11 @@
 """PyTorch, on the CPU or on a CUDA GPU."""
 
 from tpcnet.backends import Choice
-from tpcnet.deploy.graph import Graph
+from tpcnet.core.hardware import cpu_has_bf16, gpu_problem
+from tpcnet.core.pixels import Runner
+from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError, require
-from tpcnet.hardware import cpu_has_bf16, gpu_problem
-from tpcnet.pixels import Runner
-from tpcnet.sources import ModelSource
+from tpcnet.graph import Graph
 
 DISTRIBUTIONS = ("torch",)
 BYTES_PER_PIXEL = {"bf16": 1400, "fp16": 1200, "fp32": 2000}
@@ -31,8 +31,8 @@ def is_simplified(choice: Choice) -> bool:
 
 def load(source: ModelSource, graph: Graph | None, choice: Choice, threads: int | None) -> Runner:
     from tpcnet.backends.torch_runners import DTYPES, runner_for
-    from tpcnet.deploy.low_precision import lower_precision
-    from tpcnet.deploy.rewrites import simplify
+    from tpcnet.export.low_precision import lower_precision
+    from tpcnet.export.rewrites import simplify
     from tpcnet.model.checkpoint import load_source
 
     network = load_source(source)

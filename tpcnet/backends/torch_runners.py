@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from tpcnet.backends import raising_memory_errors
 from tpcnet.backends.recent import RecentShapes
+from tpcnet.core.hardware import cores_in_quota
+from tpcnet.core.pixels import Image, Runner
 from tpcnet.errors import ImageError
-from tpcnet.hardware import cores_in_quota
-from tpcnet.pixels import Image, Runner
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 _LAYOUT = torch.channels_last

@@ -1,7 +1,7 @@
 """The paper's ablations as settings of the one model."""
 
-from tpcnet.config import ModelConfig
-from tpcnet.deploy.flops import count_cost
+from tpcnet.core.config import ModelConfig
+from tpcnet.export.flops import count_cost
 from tpcnet.model import TPCNet
 
 # The parts left out, then the paper's millions of parameters and "GFLOPs" (HVI, 256×256).

@@ -7,12 +7,12 @@ from typing import Literal
 
 from tpcnet.backends import PLACES, Choice, backend_named, devices_meant_by, webgpu
 from tpcnet.backends.onnxruntime import SessionRunner
-from tpcnet.deploy.blocked import with_equal_shapes
-from tpcnet.deploy.cache import graph_for, traced
-from tpcnet.enhancer import Enhancer
+from tpcnet.core.pixels import Image, Runner, from_unit, run_on_images
+from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError, require_export_tools
-from tpcnet.pixels import Image, Runner, from_unit, run_on_images
-from tpcnet.sources import ModelSource
+from tpcnet.export.traced import graph_for, traced
+from tpcnet.graph.blocked import with_equal_shapes
+from tpcnet.inference.enhancer import Enhancer
 
 Form = Literal[
     "reference", "reference, compiled", "plain export", "export for any target", "tpcnet"

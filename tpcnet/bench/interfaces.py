@@ -13,14 +13,14 @@ from statistics import median
 import av
 import numpy as np
 
-from tpcnet.deploy.probes import dark_photo
-from tpcnet.enhancer import Enhancer
+from tpcnet.core.pixels import Image, psnr
+from tpcnet.core.sources import SAMPLE_PHOTO
+from tpcnet.inference.enhancer import Enhancer
 from tpcnet.media.batch import Batch
 from tpcnet.media.ledger import Ledger
 from tpcnet.media.photo import Photo, write_photo
 from tpcnet.media.plan import plan
-from tpcnet.pixels import Image, psnr
-from tpcnet.sources import SAMPLE_PHOTO
+from tpcnet.parity.probes import dark_photo
 
 _ROUNDS = 3
 # Prints the command's own peak: the parent's account of its children starts from its own.

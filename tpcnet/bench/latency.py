@@ -11,9 +11,9 @@ import numpy as np
 from tpcnet.backends import backend_named
 from tpcnet.bench.contenders import Contender, Setup
 from tpcnet.bench.worker import Worker
-from tpcnet.deploy.parity import Parity, measure
-from tpcnet.hardware import free_memory
-from tpcnet.pixels import Image
+from tpcnet.core.hardware import free_memory
+from tpcnet.core.pixels import Image
+from tpcnet.parity.gates import Parity, measure
 from tpcnet.workflows.isolation import IsolatedError
 
 log = logging.getLogger(__name__)

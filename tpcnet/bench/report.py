@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from tpcnet.backends.torch import is_simplified
 from tpcnet.bench.contenders import OURS
 from tpcnet.bench.latency import Timing, best_stock
-from tpcnet.deploy.flops import Cost
-from tpcnet.files import json_number
+from tpcnet.core.files import json_number
+from tpcnet.export.flops import Cost
 
 Record = dict[str, Any]
 

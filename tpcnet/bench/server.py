@@ -13,11 +13,11 @@ from pathlib import Path
 import psutil
 
 from tpcnet.bench.interfaces import bare, in_turns
-from tpcnet.deploy.probes import dark_photo
-from tpcnet.enhancer import Enhancer
+from tpcnet.core.pixels import psnr
+from tpcnet.inference.enhancer import Enhancer
 from tpcnet.media.formats import JPEG, PNG
 from tpcnet.media.photo import Photo, encode_photo, open_photo
-from tpcnet.pixels import psnr
+from tpcnet.parity.probes import dark_photo
 
 _CLIENTS, _REQUESTS, _QUARTERS = 16, 2000, 4
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from statistics import median
 
 from tpcnet.bench.interfaces import in_turns, seconds
-from tpcnet.deploy.graph import load_graph
-from tpcnet.deploy.interface import with_uint8_ends
-from tpcnet.deploy.probes import dark_photo
-from tpcnet.enhancer import Enhancer
-from tpcnet.sources import DEFAULT_GRAPH
+from tpcnet.core.sources import DEFAULT_GRAPH
+from tpcnet.graph import load_graph
+from tpcnet.graph.interface import with_uint8_ends
+from tpcnet.inference.enhancer import Enhancer
+from tpcnet.parity.probes import dark_photo
 
 _REPOSITORY = Path(__file__).parents[2]
 _TPCNET = (sys.executable, "-m", "tpcnet")
@@ -61,9 +61,9 @@ def export(enhancer: Enhancer, place: Path) -> Iterator[str]:
 def training(enhancer: Enhancer, place: Path) -> Iterator[str]:
     import torch
 
-    from tpcnet.hardware import cpu_has_bf16
+    from tpcnet.core.hardware import cpu_has_bf16
+    from tpcnet.core.pixels import to_network
     from tpcnet.model import load_checkpoint
-    from tpcnet.pixels import to_network
     from tpcnet.training.learner import Learner
     from tpcnet.training.recipe import Recipe
 

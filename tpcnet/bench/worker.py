@@ -7,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from tpcnet.bench.contenders import Contender, Setup, prepare
-from tpcnet.pixels import Image, to_unit
+from tpcnet.core.pixels import Image, to_unit
 from tpcnet.workflows.isolation import Isolated, Steps
 
 

@@ -4,19 +4,19 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-from tpcnet import hardware
 from tpcnet.backends import BACKENDS, DEVICES
 from tpcnet.cli.console import note, print_table
 from tpcnet.cli.options import EXPORTED_GRAPH, add_checkpoint_options, number, size
-from tpcnet.deploy.cache import graph_for, traced
-from tpcnet.deploy.graph import GraphInfo, load_graph
-from tpcnet.deploy.probes import CHECK_BYTES_PER_PIXEL, dark_photo, fit
+from tpcnet.core import hardware
+from tpcnet.core.files import check_output, write_atomically, write_json
+from tpcnet.core.pixels import from_unit, run_on_images, to_unit
+from tpcnet.core.sources import locate
 from tpcnet.errors import require, require_torch
-from tpcnet.files import check_output, write_atomically, write_json
+from tpcnet.export.traced import graph_for, traced
+from tpcnet.graph import GraphInfo, load_graph
+from tpcnet.inference.selection import version_of
 from tpcnet.media.photo import read_photo
-from tpcnet.pixels import from_unit, run_on_images, to_unit
-from tpcnet.selection import version_of
-from tpcnet.sources import locate
+from tpcnet.parity.probes import CHECK_BYTES_PER_PIXEL, dark_photo, fit
 
 _SIZES = [(256, 256), (400, 600), (720, 1280), (1080, 1920)]
 
@@ -60,12 +60,12 @@ def run(options: argparse.Namespace) -> None:
     from tpcnet.bench import report
     from tpcnet.bench.contenders import Setup, usable
     from tpcnet.bench.latency import time_all
-    from tpcnet.config import ModelConfig
-    from tpcnet.deploy.flops import count_cost
-    from tpcnet.deploy.rewrites import simplify
-    from tpcnet.deploy.verify import reference_runner
+    from tpcnet.core.config import ModelConfig
+    from tpcnet.export.flops import count_cost
+    from tpcnet.export.rewrites import simplify
     from tpcnet.model import TPCNet
     from tpcnet.model.checkpoint import load_source, weights_digest
+    from tpcnet.parity.reference import reference_runner
 
     reference = load_source(source)
     backends = [] if "auto" in options.backend else options.backend

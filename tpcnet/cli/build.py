@@ -4,21 +4,21 @@ import argparse
 import contextlib
 from pathlib import Path
 
+from tpcnet.backends.tensorrt.builder import LIBRARIES, build_engine, import_library
+from tpcnet.backends.tensorrt.engine_file import load_engine, sidecar_path
+from tpcnet.backends.tensorrt.lowering import for_gpu
+from tpcnet.backends.tensorrt.profile import Profile, make_profile
 from tpcnet.cli.build_cpu import build_for_cpu
 from tpcnet.cli.console import note, print_next, progress_bar
 from tpcnet.cli.int8 import add_int8_options, calibration_photos, find_ranges, some_of
 from tpcnet.cli.options import EXPORTED_GRAPH, number, size
-from tpcnet.deploy import triton
-from tpcnet.deploy.engine import LIBRARIES, build_engine, import_library
-from tpcnet.deploy.engine_file import load_engine, sidecar_path
-from tpcnet.deploy.graph import Graph, load_graph
-from tpcnet.deploy.int8 import arithmetic
-from tpcnet.deploy.lowering import for_gpu
-from tpcnet.deploy.parity import describe_gate
-from tpcnet.deploy.profile import Profile, make_profile
+from tpcnet.core.files import check_output
+from tpcnet.core.sources import DEFAULT_GRAPH, ModelSource, locate
 from tpcnet.errors import ModelError, UnavailableError
-from tpcnet.files import check_output
-from tpcnet.sources import DEFAULT_GRAPH, ModelSource, locate
+from tpcnet.graph import Graph, load_graph
+from tpcnet.graph.int8 import arithmetic
+from tpcnet.parity.gates import describe_gate
+from tpcnet.workflows import triton
 from tpcnet.workflows.build import check_for_engine
 
 
@@ -109,7 +109,7 @@ def _lowered(
     quantising = precision == "int8" and own == "fp32"
     photos, lowered = calibration_photos(options, quantising), graph
     if quantising:
-        from tpcnet.deploy.int8.quantise import quantise
+        from tpcnet.graph.int8.quantise import quantise
 
         lowered = quantise(graph, find_ranges(options, graph, photos).layers)
         print(arithmetic.describe(lowered))

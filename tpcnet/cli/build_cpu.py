@@ -5,12 +5,12 @@ import argparse
 from tpcnet.backends import llvm
 from tpcnet.cli.console import note
 from tpcnet.cli.options import EXPORTED_GRAPH
-from tpcnet.deploy.graph import load_graph
-from tpcnet.deploy.interface import without_ends
-from tpcnet.deploy.parity import describe_gate
+from tpcnet.core.files import check_output
+from tpcnet.core.sources import ModelSource
 from tpcnet.errors import ModelError, TPCNetError
-from tpcnet.files import check_output
-from tpcnet.sources import ModelSource
+from tpcnet.graph import load_graph
+from tpcnet.graph.interface import without_ends
+from tpcnet.parity.gates import describe_gate
 
 _READ_HERE = ("model", "output", "device")
 
@@ -35,8 +35,8 @@ def build_for_cpu(
     check_output(output, [source.path])
     llvm.precisions("cpu")  # raises where there are no such kernels
     from tpcnet.backends.llvm.library import build_library
-    from tpcnet.backends.llvm.reader import why_unsupported
-    from tpcnet.backends.llvm.target import TARGETS
+    from tpcnet.compiler.cpu.reader import why_unsupported
+    from tpcnet.compiler.cpu.target import TARGETS
 
     graph = load_graph(source.path)
     graph = without_ends(graph) if graph.info.uint8 else graph

@@ -6,8 +6,8 @@ from pathlib import Path
 from tpcnet.backends import BACKENDS, DEVICES, PLACES, devices_meant_by
 from tpcnet.cli.console import note, print_table
 from tpcnet.cli.options import number
+from tpcnet.core.files import check_output, write_json
 from tpcnet.errors import UnavailableError
-from tpcnet.files import check_output, write_json
 from tpcnet.workflows.check import TIMEOUT_SECONDS, check
 from tpcnet.workflows.check.report import Report, Row
 

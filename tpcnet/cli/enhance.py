@@ -7,8 +7,8 @@ from pathlib import Path
 
 from tpcnet.cli.console import note, progress_bar
 from tpcnet.cli.options import add_enhancer_options, enhancer_settings, make_enhancer, number
+from tpcnet.core.files import remove_abandoned_drafts
 from tpcnet.errors import TPCNetError
-from tpcnet.files import remove_abandoned_drafts
 from tpcnet.media.batch import Batch, Outcome
 from tpcnet.media.formats import BY_SUFFIX
 from tpcnet.media.ledger import Ledger

@@ -6,11 +6,11 @@ from statistics import fmean
 
 from tpcnet.cli.console import note, print_table, progress_bar
 from tpcnet.cli.options import add_enhancer_options, make_enhancer
+from tpcnet.core.files import check_output, json_number, write_json
+from tpcnet.core.pixels import Image
 from tpcnet.errors import TPCNetError, UnavailableError, require_training_tools
-from tpcnet.files import check_output, json_number, write_json
 from tpcnet.media.formats import format_of_name
 from tpcnet.media.sheets import thumbnail, write_sheet
-from tpcnet.pixels import Image
 
 _WITH_TRUTH, _WITHOUT_TRUTH = ("psnr", "ssim", "lpips", "lpips-vgg"), ("niqe", "musiq", "pi")
 _SHEET_ROWS = 24
@@ -45,8 +45,8 @@ def run(options: argparse.Namespace) -> None:
     if options.outputs and (options.model or options.strength != 1):
         raise TPCNetError("--outputs runs no model; leave out --model and --strength")
     require_training_tools("eval")
-    from tpcnet.training.evaluation import find_items, score
-    from tpcnet.training.metrics import load_metric
+    from tpcnet.evaluation.metrics import load_metric
+    from tpcnet.evaluation.scoring import find_items, score
 
     items = find_items(options.data, options.outputs, options.well_lit)
     paired = items[0].truth is not None

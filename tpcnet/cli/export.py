@@ -7,13 +7,13 @@ from pathlib import Path
 from tpcnet.cli.console import print_next, print_table
 from tpcnet.cli.int8 import add_int8_options, calibration_photos, find_ranges, some_of
 from tpcnet.cli.options import EXPORTED_GRAPH, add_checkpoint_options, size
-from tpcnet.deploy import triton
-from tpcnet.deploy.cache import traced, tracing_plain_meanwhile
-from tpcnet.deploy.graph import Graph
-from tpcnet.deploy.int8 import arithmetic
-from tpcnet.deploy.parity import describe_gate
+from tpcnet.core.sources import ModelSource, locate
 from tpcnet.errors import TPCNetError, require_export_tools
-from tpcnet.sources import ModelSource, locate
+from tpcnet.export.traced import traced, tracing_plain_meanwhile
+from tpcnet.graph import Graph
+from tpcnet.graph.int8 import arithmetic
+from tpcnet.parity.gates import describe_gate
+from tpcnet.workflows import triton
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -84,9 +84,9 @@ def run(options: argparse.Namespace) -> None:
 
 
 def _print_against_plain(graph: Graph, source: ModelSource) -> None:
-    from tpcnet.deploy.export import finish
-    from tpcnet.deploy.flops import count_cost
-    from tpcnet.deploy.rewrites import simplify
+    from tpcnet.export.flops import count_cost
+    from tpcnet.export.rewrites import simplify
+    from tpcnet.graph.finishing import finish
     from tpcnet.model.checkpoint import load_source
 
     reference = load_source(source)

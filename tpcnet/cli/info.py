@@ -6,18 +6,18 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tpcnet import hardware
 from tpcnet.backends import PLACES, backend_named
+from tpcnet.backends.tensorrt.builder import import_library
+from tpcnet.backends.tensorrt.engine_file import load_engine
 from tpcnet.cli.console import print_table
 from tpcnet.cli.options import add_checkpoint_options
-from tpcnet.deploy.engine import import_library
-from tpcnet.deploy.engine_file import load_engine
-from tpcnet.deploy.graph import load_graph
-from tpcnet.enhancer import Enhancer
+from tpcnet.core import hardware
+from tpcnet.core.files import cache_dir
+from tpcnet.core.sources import ModelSource, locate, read_checkpoint_config
 from tpcnet.errors import UnavailableError, require_torch
-from tpcnet.files import cache_dir
-from tpcnet.selection import version_of
-from tpcnet.sources import ModelSource, locate, read_checkpoint_config
+from tpcnet.graph import load_graph
+from tpcnet.inference.enhancer import Enhancer
+from tpcnet.inference.selection import version_of
 from tpcnet.version import __version__
 
 

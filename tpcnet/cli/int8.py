@@ -5,14 +5,14 @@ from functools import partial
 from pathlib import Path
 
 from tpcnet.cli.console import note, progress_bar
-from tpcnet.deploy.graph import Graph
-from tpcnet.deploy.int8.ranges import Ranges, ranges_for
-from tpcnet.deploy.probes import Case
+from tpcnet.core.files import check_output
+from tpcnet.core.pixels import digest, from_unit, to_unit
 from tpcnet.errors import TPCNetError
-from tpcnet.files import check_output
+from tpcnet.graph import Graph
+from tpcnet.graph.int8.ranges import Ranges, ranges_for
 from tpcnet.media.pairs import photos_in
 from tpcnet.media.photo import read_photo
-from tpcnet.pixels import digest, from_unit, to_unit
+from tpcnet.parity.probes import Case
 
 _MOST_PHOTOS, _PHOTO_SIZE, _CHECKED_PHOTOS = 32, (256, 384), 4
 
@@ -50,7 +50,7 @@ def calibration_photos(options: argparse.Namespace, int8: bool) -> list[Case]:
 
 def find_ranges(options: argparse.Namespace, graph: Graph, photos: list[Case]) -> Ranges:
     if photos:
-        from tpcnet.deploy.int8.calibrate import calibrate
+        from tpcnet.workflows.calibrate import calibrate
 
         note(f"calibrating on {len(photos)} photos (a few minutes)")
         images = [case.images[0] for case in photos]

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tpcnet.backends import BACKENDS, DEVICES, PRECISIONS
-from tpcnet.capacity import MAX_PIXELS
-from tpcnet.config import COLOUR_SPACES
-from tpcnet.enhancer import Enhancer
+from tpcnet.core.config import COLOUR_SPACES
+from tpcnet.inference.capacity import MAX_PIXELS
+from tpcnet.inference.enhancer import Enhancer
 
 Number = TypeVar("Number", int, float)
 

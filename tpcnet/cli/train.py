@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING
 
 from tpcnet.cli.console import note, print_next, progress_bar
 from tpcnet.cli.options import add_checkpoint_options, number, share
-from tpcnet.config import PARTS, ModelConfig
+from tpcnet.core.config import PARTS, ModelConfig
+from tpcnet.core.sources import DEFAULT_CHECKPOINT
 from tpcnet.errors import TPCNetError, require_training_tools
-from tpcnet.sources import DEFAULT_CHECKPOINT
 from tpcnet.training.recipe import PRESETS
 
 if TYPE_CHECKING:

@@ -7,18 +7,18 @@ from typing import TYPE_CHECKING
 
 from tpcnet.backends import GraphRunner
 from tpcnet.cli.options import add_runtime_options, make_enhancer
-from tpcnet.deploy.findings import Enhance
-from tpcnet.deploy.graph import GraphInfo
-from tpcnet.deploy.parity import describe_gate
-from tpcnet.deploy.probes import Case, standard_cases, within_profile
-from tpcnet.deploy.session import Evaluator
-from tpcnet.enhancer import Enhancer
+from tpcnet.core.pixels import run_on_images
+from tpcnet.core.sources import locate
 from tpcnet.errors import ModelError, require_torch
+from tpcnet.graph import GraphInfo
+from tpcnet.graph.session import Evaluator
+from tpcnet.inference.enhancer import Enhancer
+from tpcnet.inference.runtime import Model
 from tpcnet.media.pairs import photos_in
 from tpcnet.media.photo import read_photo
-from tpcnet.pixels import run_on_images
-from tpcnet.runtime import Model
-from tpcnet.sources import locate
+from tpcnet.parity.findings import Enhance
+from tpcnet.parity.gates import describe_gate
+from tpcnet.parity.probes import Case, standard_cases, within_sizes
 
 if TYPE_CHECKING:
     from tpcnet.model import TPCNet
@@ -53,12 +53,12 @@ def run(options: argparse.Namespace) -> int:
         precision = enhancer.choice.precision
 
     require_torch("verify")
-    from tpcnet.deploy.verify import check
+    from tpcnet.parity.reference import check
 
     reference = _reference(options, model.info)
     cases = standard_cases(model.info.size if model.info else None, not options.quick, photos)
     if model.engine and not model.engine.info.size:
-        cases = within_profile(cases, model.engine.profile)
+        cases = within_sizes(cases, model.engine.profile.smallest, model.engine.profile.largest)
     print(f"{source.path}, by the {describe_gate(precision)}:")
     failures = []
     for finding in check(enhance, precision, reference, cases):
@@ -77,7 +77,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _culprit(model: Model, enhancer: Enhancer | None, reference: "TPCNet", case: Case) -> str:
-    from tpcnet.deploy.divergence import SPREAD_OUT, first_divergence
+    from tpcnet.parity.divergence import SPREAD_OUT, first_divergence
 
     try:
         suspect = enhancer.runtime.graph if enhancer else model.graph

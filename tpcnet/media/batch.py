@@ -6,9 +6,9 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from tpcnet.enhancer import Enhancer
+from tpcnet.core.files import replacing, sha256
 from tpcnet.errors import TPCNetError
-from tpcnet.files import replacing, sha256
+from tpcnet.inference.enhancer import Enhancer
 from tpcnet.media.codecs import is_out_of_memory
 from tpcnet.media.formats import format_of_name, is_video
 from tpcnet.media.ledger import Ledger, Origin, Status

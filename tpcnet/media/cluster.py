@@ -10,8 +10,8 @@ from logging.handlers import QueueHandler
 from pathlib import Path
 from typing import Any
 
-from tpcnet.enhancer import Enhancer
 from tpcnet.errors import TPCNetError, UnavailableError, require
+from tpcnet.inference.enhancer import Enhancer
 from tpcnet.media.batch import Batch, Outcome
 from tpcnet.media.ledger import Ledger
 from tpcnet.media.plan import Plan, Task

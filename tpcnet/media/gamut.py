@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import DTypeLike
 
+from tpcnet.core.pixels import Image
 from tpcnet.errors import ImageError
-from tpcnet.pixels import Image
 
 Chromaticities = tuple[float, ...]  # x and y of red, green, blue and white
 

@@ -10,7 +10,7 @@ from dataclasses import asdict, dataclass
 from enum import Enum, auto
 from pathlib import Path
 
-from tpcnet.files import file_sha256, sha256
+from tpcnet.core.files import file_sha256, sha256
 
 _NAME = ".tpcnet-outputs{}.jsonl"
 

@@ -9,9 +9,9 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from tpcnet.capacity import MAX_PIXELS
+from tpcnet.core.files import write_atomically
 from tpcnet.errors import ImageError, TooLargeError, TPCNetError
-from tpcnet.files import write_atomically
+from tpcnet.inference.capacity import MAX_PIXELS
 from tpcnet.media.codecs import Header, is_out_of_memory
 from tpcnet.media.formats import BMP, BY_SUFFIX, HEIC, Format, format_of_content, format_of_name
 from tpcnet.media.picture import Photo as Photo

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from tpcnet.core.pixels import Image
 from tpcnet.media.gamut import SRGB, Space
-from tpcnet.pixels import Image
 
 Metadata = dict[str, tuple[int, Any]]  # libvips's fields: a name, to a type and a value
 

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
+from tpcnet.core.files import check_output
 from tpcnet.errors import ImageError, TPCNetError
-from tpcnet.files import check_output
 from tpcnet.media.formats import (
     BY_SUFFIX,
     UNREADABLE_SUFFIXES,

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from tpcnet.enhancer import Enhancer
+from tpcnet.inference.enhancer import Enhancer
 from tpcnet.media.picture import Photo
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pyvips
 
+from tpcnet.core.pixels import Image, from_unit
 from tpcnet.media.codecs.colour import for_eight_bits
 from tpcnet.media.codecs.metadata import ICC, fields_of
 from tpcnet.media.photo import Photo, write_photo
-from tpcnet.pixels import Image, from_unit
 
 _CELL, _COMPARED = (400, 300), (2000, 2000)
 

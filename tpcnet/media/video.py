@@ -9,8 +9,9 @@ from typing import Any
 
 import av
 
-from tpcnet.enhancer import Enhancer
+from tpcnet.core.pixels import Image
 from tpcnet.errors import ImageError
+from tpcnet.inference.enhancer import Enhancer
 from tpcnet.media.overlap import WriteBehind, read_ahead
 from tpcnet.media.video_files import Target, failing, picture_of, reading
 from tpcnet.media.video_loss import Salvage
@@ -18,7 +19,6 @@ from tpcnet.media.video_picture import PictureCoder, Waiting
 from tpcnet.media.video_recoding import Copy
 from tpcnet.media.video_survey import Survey, shifted
 from tpcnet.media.video_tracks import Plan, start_of
-from tpcnet.pixels import Image
 
 log = logging.getLogger(__name__)
 

@@ -14,9 +14,9 @@ from av.video.reformatter import (
     VideoReformatter,
 )
 
+from tpcnet.core.pixels import Image, from_unit, to_unit
 from tpcnet.errors import ImageError
 from tpcnet.media.gamut import Space, space_of_codes
-from tpcnet.pixels import Image, from_unit, to_unit
 
 # By ITU-T H.273's numbers.
 _MATRICES = {

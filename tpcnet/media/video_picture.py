@@ -10,10 +10,10 @@ from typing import Any
 import av
 import numpy as np
 
+from tpcnet.core.pixels import Image
 from tpcnet.errors import ImageError
 from tpcnet.media.video_colour import Converter, Tags, Unseen, depth, has_alpha, is_grey, is_rgb
 from tpcnet.media.video_files import Target, decoder_of
-from tpcnet.pixels import Image
 
 log = logging.getLogger(__name__)
 

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tpcnet.config import ATTENTION_NORM_FLOOR
+from tpcnet.core.config import ATTENTION_NORM_FLOOR
 from tpcnet.model.layers import conv3x3, depthwise, pointwise
 
 ANTI_DIAGONAL = ((0.0, 0.5), (0.5, 0.0))

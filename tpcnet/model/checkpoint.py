@@ -13,13 +13,13 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from tpcnet.config import ModelConfig
+from tpcnet.core.config import ModelConfig
+from tpcnet.core.files import StrPath, write_atomically
+from tpcnet.core.sources import CHECKPOINT_FORMAT, ModelSource, locate, read_checkpoint_config
 from tpcnet.errors import ModelError
-from tpcnet.files import StrPath, write_atomically
 from tpcnet.model.authors import our_key
 from tpcnet.model.network import TPCNet
 from tpcnet.model.plausibility import enhances_sensibly
-from tpcnet.sources import CHECKPOINT_FORMAT, ModelSource, locate, read_checkpoint_config
 
 _WRAPPERS = ("params_ema", "params", "state_dict", "model_state_dict", "model")
 

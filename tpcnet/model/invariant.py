@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tpcnet.config import INVARIANT_BOUND
+from tpcnet.core.config import INVARIANT_BOUND
 
 GAUSSIAN_COLOUR_MODEL = ((0.06, 0.63, 0.27), (0.3, 0.04, -0.35), (0.34, -0.6, 0.17))
 EPSILON = 1e-5

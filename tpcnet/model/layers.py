@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tpcnet.config import CHANNEL_NORM_EPSILON
+from tpcnet.core.config import CHANNEL_NORM_EPSILON
 
 
 def pointwise(inputs: int, outputs: int) -> nn.Conv2d:

@@ -5,7 +5,7 @@ from itertools import pairwise
 import torch
 from torch import Tensor, nn
 
-from tpcnet.config import ModelConfig
+from tpcnet.core.config import ModelConfig
 from tpcnet.model.blocks import DualBlock, GuidedBlock, ReflectedLight
 from tpcnet.model.colour import COLOUR_SPACE_TYPES, RGB
 from tpcnet.model.layers import Down, Up, replicate_conv3x3

@@ -7,7 +7,7 @@ and act on feature maps, not on pixels.
 import torch
 from torch import Tensor, nn
 
-from tpcnet.config import ModelConfig
+from tpcnet.core.config import ModelConfig
 from tpcnet.model.blocks import GuidedBlock
 from tpcnet.model.invariant import ColourInvariant
 from tpcnet.model.layers import conv3x3, replicate_conv3x3

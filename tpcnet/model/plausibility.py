@@ -5,9 +5,9 @@ import pyvips
 import torch
 from torch.nn import functional as F
 
+from tpcnet.core.pixels import to_network
+from tpcnet.core.sources import SAMPLE_PHOTO
 from tpcnet.model.network import TPCNet
-from tpcnet.pixels import to_network
-from tpcnet.sources import SAMPLE_PHOTO
 
 _CROP = (256, 192)  # the cup, in red, brown and white
 _CELL = 8  # noise averages out in it

@@ -15,15 +15,15 @@ from fastapi import FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import FileResponse, JSONResponse
 from starlette.requests import ClientDisconnect
 
-from tpcnet.enhancer import Enhancer
 from tpcnet.errors import ImageError, TooLargeError, TPCNetError
+from tpcnet.inference.enhancer import Enhancer
+from tpcnet.inference.strength import MAX_STRENGTH, check_strength
 from tpcnet.media.formats import BY_SUFFIX, FORMATS, Format
 from tpcnet.media.photo import check_holds, encode_photo, open_photo
 from tpcnet.media.relight import relight
 from tpcnet.serve import upload
 from tpcnet.serve.guard import Guard
 from tpcnet.serve.settings import Settings
-from tpcnet.strength import MAX_STRENGTH, check_strength
 from tpcnet.version import __version__
 
 _PAGE = Path(__file__).parent / "page"

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tpcnet.config import ModelConfig
+from tpcnet.core.config import ModelConfig
 from tpcnet.model import TPCNet
 from tpcnet.training.recipe import Recipe
 

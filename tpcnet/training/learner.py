@@ -11,9 +11,9 @@ from torch._inductor.exc import GPUTooOldForTriton, TritonMissing
 from torch.nn.parallel import DistributedDataParallel
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from tpcnet.config import ModelConfig
+from tpcnet.core.config import ModelConfig
+from tpcnet.core.hardware import cpu_has_bf16
 from tpcnet.errors import TPCNetError, UnavailableError
-from tpcnet.hardware import cpu_has_bf16
 from tpcnet.model import TPCNet
 from tpcnet.model.attention import CrossGuidedAttention
 from tpcnet.model.blocks import DualBlock, GuidedBlock

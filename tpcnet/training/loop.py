@@ -12,22 +12,22 @@ from typing import Any
 
 import filelock
 
-from tpcnet.config import SIDE_MULTIPLE, ModelConfig
+from tpcnet.core.config import SIDE_MULTIPLE, ModelConfig
+from tpcnet.core.files import check_output, sha256
 from tpcnet.errors import TPCNetError
-from tpcnet.files import check_output, sha256
 from tpcnet.media.pairs import Pair, find_pairs
 from tpcnet.model import save_checkpoint
 from tpcnet.training.balance import balanced
-from tpcnet.training.chance import Chance
 from tpcnet.training.cluster import Cluster, join_cluster
+from tpcnet.training.data.chance import Chance
+from tpcnet.training.data.scenes import hold_out
+from tpcnet.training.data.store import PairStore
+from tpcnet.training.data.variety import vary
 from tpcnet.training.job import Job
 from tpcnet.training.learner import Learner, fresh_model, has_fast_bf16
 from tpcnet.training.recipe import Recipe
-from tpcnet.training.scenes import hold_out
 from tpcnet.training.state import Progress, State, load_state, save_state
-from tpcnet.training.store import PairStore
 from tpcnet.training.validation import WELL_LIT, plot_curves, validate
-from tpcnet.training.variety import vary
 
 log = logging.getLogger(__name__)
 

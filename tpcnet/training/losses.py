@@ -4,10 +4,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tpcnet.evaluation.backbones import vgg16
+from tpcnet.evaluation.ssim import blur, ssim
 from tpcnet.model.colour import HSV, RGB, ColourSpace, Lab, YCbCr
 from tpcnet.model.network import Stage, TPCNet
 from tpcnet.model.physics import ReflectivityEstimator
-from tpcnet.training.backbones import vgg16
 from tpcnet.training.recipe import Recipe
 
 _SAFE_PEAK = 12.0
@@ -15,31 +16,12 @@ _EDGE_TAPS = (0.05, 0.25, 0.4, 0.25, 0.05)
 _PLANE_RANGES: dict[type, tuple[float, ...]] = {Lab: (100.0,), HSV: (2 * torch.pi, 1.0, 1.0)}
 
 
-def _blur(images: Tensor, taps: Tensor) -> Tensor:
-    """A separable filter, over valid positions only."""
-    channels = images.shape[1]
-    kernel = taps.to(images).expand(channels, 1, 1, -1)
-    across = F.conv2d(images, kernel, groups=channels)
-    return F.conv2d(across, kernel.transpose(2, 3), groups=channels)
-
-
-def ssim(first: Tensor, second: Tensor) -> Tensor:
-    """Mean SSIM of images in [0, 1]: an 11×11 Gaussian window, valid positions, per channel."""
-    window = torch.softmax(-torch.arange(-5, 6, device=first.device).square() / (2 * 1.5**2), 0)
-    moments = torch.cat([first, second, first.square() + second.square(), first * second], 1)
-    mean_a, mean_b, squares, product = _blur(moments, window).chunk(4, 1)
-    mean_product, mean_squares = mean_a * mean_b, mean_a.square() + mean_b.square()
-    luminance = (2 * mean_product + 0.01**2) / (mean_squares + 0.01**2)
-    structure = (2 * (product - mean_product) + 0.03**2) / (squares - mean_squares + 0.03**2)
-    return (luminance * structure).mean()
-
-
 def laplacian(images: Tensor) -> Tensor:
     """The finest level of a Laplacian pyramid."""
     taps = torch.tensor(_EDGE_TAPS)
 
     def smooth(level: Tensor) -> Tensor:
-        return _blur(F.pad(level, (2, 2, 2, 2), mode="replicate"), taps)
+        return blur(F.pad(level, (2, 2, 2, 2), mode="replicate"), taps)
 
     coarse = torch.zeros_like(images)
     coarse[..., ::2, ::2] = 4 * smooth(images)[..., ::2, ::2]

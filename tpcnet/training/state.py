@@ -9,10 +9,10 @@ import safetensors
 import safetensors.torch
 from torch import Tensor
 
-from tpcnet.config import ModelConfig
+from tpcnet.core.config import ModelConfig
+from tpcnet.core.files import write_atomically
+from tpcnet.core.sources import check_format
 from tpcnet.errors import ModelError
-from tpcnet.files import write_atomically
-from tpcnet.sources import check_format
 from tpcnet.training.recipe import Recipe
 
 STATE_FORMAT = 1

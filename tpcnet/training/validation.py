@@ -7,13 +7,13 @@ from statistics import fmean
 import torch
 from matplotlib.figure import Figure
 
-from tpcnet.files import write_atomically
+from tpcnet.core.files import write_atomically
+from tpcnet.core.pixels import Image, from_network, psnr, to_network
 from tpcnet.media.pairs import Pair
 from tpcnet.media.sheets import thumbnail, write_sheet
 from tpcnet.model import TPCNet
-from tpcnet.pixels import Image, from_network, psnr, to_network
+from tpcnet.training.data.store import load_rgb
 from tpcnet.training.state import Progress
-from tpcnet.training.store import load_rgb
 
 WELL_LIT = "well lit"
 _PAIRS_PER_SET = 8

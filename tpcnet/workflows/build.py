@@ -1,11 +1,11 @@
 """Checking, on the CPU, the graph that an engine is about to be built from."""
 
-from tpcnet.deploy.findings import Finding
-from tpcnet.deploy.graph import Graph
-from tpcnet.deploy.parity import describe_gate
-from tpcnet.deploy.probes import Case, full_size_cases, standard_cases
+from tpcnet.core.sources import ModelSource
 from tpcnet.errors import ParityError
-from tpcnet.sources import ModelSource
+from tpcnet.graph import Graph
+from tpcnet.parity.findings import Finding
+from tpcnet.parity.gates import describe_gate
+from tpcnet.parity.probes import Case, full_size_cases, standard_cases
 from tpcnet.workflows.stand_in import check_against_stand_in
 
 

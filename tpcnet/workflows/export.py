@@ -2,17 +2,17 @@
 
 from pathlib import Path
 
-from tpcnet.deploy.blocked import blocked, with_equal_shapes
-from tpcnet.deploy.cache import traced
-from tpcnet.deploy.export import finish
-from tpcnet.deploy.findings import Finding
-from tpcnet.deploy.graph import Graph
-from tpcnet.deploy.int8.ranges import Ranges
-from tpcnet.deploy.probes import FULL_HD, Case, full_size_cases, standard_cases
-from tpcnet.deploy.verify import refusal, require_parity
-from tpcnet.files import check_output
+from tpcnet.core.files import check_output
+from tpcnet.core.sources import ModelSource
+from tpcnet.export.traced import traced
+from tpcnet.graph import Graph
+from tpcnet.graph.blocked import blocked, with_equal_shapes
+from tpcnet.graph.finishing import finish
+from tpcnet.graph.int8.ranges import Ranges
 from tpcnet.model.checkpoint import load_source
-from tpcnet.sources import ModelSource
+from tpcnet.parity.findings import Finding
+from tpcnet.parity.probes import FULL_HD, Case, full_size_cases, standard_cases
+from tpcnet.parity.reference import refusal, require_parity
 from tpcnet.workflows.stand_in import check_against_stand_in
 
 

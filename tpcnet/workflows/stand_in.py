@@ -8,14 +8,14 @@ import contextlib
 from functools import partial
 
 from tpcnet.backends import Choice, backend_named
-from tpcnet.deploy.findings import Finding, judge
-from tpcnet.deploy.graph import Graph
-from tpcnet.deploy.interface import without_ends
-from tpcnet.deploy.probes import Case
-from tpcnet.deploy.session import Evaluator
+from tpcnet.core.pixels import Image, Runner, run_on_images
+from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError
-from tpcnet.pixels import Image, Runner, run_on_images
-from tpcnet.sources import ModelSource
+from tpcnet.graph import Graph
+from tpcnet.graph.interface import without_ends
+from tpcnet.graph.session import Evaluator
+from tpcnet.parity.findings import Finding, judge
+from tpcnet.parity.probes import Case
 
 
 def check_against_stand_in(

@@ -12,10 +12,10 @@ import platform
 import sys
 
 from tpcnet.backends import Choice, GraphRunner
-from tpcnet.backends.llvm.target import usable_targets
-from tpcnet.deploy.graph import Graph
+from tpcnet.compiler.cpu.target import usable_targets
+from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError
-from tpcnet.sources import ModelSource
+from tpcnet.graph import Graph
 
 DISTRIBUTIONS = ("llvmlite",)
 BYTES_PER_PIXEL = {"bf16": 265, "fp32": 490}  # for a photo, on a few threads

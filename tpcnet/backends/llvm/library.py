@@ -8,19 +8,19 @@ import tempfile
 from functools import partial
 from pathlib import Path
 
-from tpcnet.backends.llvm.module import machine_for, object_code, symbol
-from tpcnet.backends.llvm.plan import Plan
-from tpcnet.backends.llvm.reader import Program
 from tpcnet.backends.llvm.runner import FusedRunner
-from tpcnet.backends.llvm.target import TARGETS, Target, usable_targets
-from tpcnet.deploy.findings import Finding, compare
-from tpcnet.deploy.graph import Graph
-from tpcnet.deploy.parity import describe_gate
-from tpcnet.deploy.probes import standard_cases
-from tpcnet.deploy.session import Evaluator
+from tpcnet.compiler.cpu.module import machine_for, object_code, symbol
+from tpcnet.compiler.cpu.plan import Plan
+from tpcnet.compiler.cpu.reader import Program
+from tpcnet.compiler.cpu.target import TARGETS, Target, usable_targets
+from tpcnet.core.files import replacing
+from tpcnet.core.pixels import run_on_images
 from tpcnet.errors import ParityError, UnavailableError
-from tpcnet.files import replacing
-from tpcnet.pixels import run_on_images
+from tpcnet.graph import Graph
+from tpcnet.graph.session import Evaluator
+from tpcnet.parity.findings import Finding, compare
+from tpcnet.parity.gates import describe_gate
+from tpcnet.parity.probes import standard_cases
 
 INTERFACE = 1  # of `module.ENTRIES`; `engines/src/fused.cpp` refuses any other
 

@@ -8,21 +8,21 @@ from typing import Any
 import numpy as np
 
 from tpcnet.backends import GraphRunner
-from tpcnet.backends.llvm.jit import jit_compile
-from tpcnet.backends.llvm.module import ENTRIES
-from tpcnet.backends.llvm.plan import Plan
-from tpcnet.backends.llvm.reader import Program
-from tpcnet.backends.llvm.records import GRID, HEADER_WORDS, Header, Purpose
-from tpcnet.backends.llvm.statistics import NOT_FINITE
-from tpcnet.backends.llvm.target import Target
-from tpcnet.backends.llvm.threads import Threads
-from tpcnet.deploy.graph import Graph
-from tpcnet.deploy.grid import tile_form
-from tpcnet.deploy.interface import with_uint8_ends
-from tpcnet.deploy.statistics import measuring, measuring_first_scale
+from tpcnet.compiler.cpu.jit import jit_compile
+from tpcnet.compiler.cpu.module import ENTRIES
+from tpcnet.compiler.cpu.plan import Plan
+from tpcnet.compiler.cpu.reader import Program
+from tpcnet.compiler.cpu.records import GRID, HEADER_WORDS, Header, Purpose
+from tpcnet.compiler.cpu.statistics import NOT_FINITE
+from tpcnet.compiler.cpu.target import Target
+from tpcnet.compiler.cpu.threads import Threads
+from tpcnet.core.hardware import usable_cores
+from tpcnet.core.pixels import Image
 from tpcnet.errors import ModelError
-from tpcnet.hardware import usable_cores
-from tpcnet.pixels import Image
+from tpcnet.graph import Graph
+from tpcnet.graph.grid import tile_form
+from tpcnet.graph.interface import with_uint8_ends
+from tpcnet.graph.statistics import measuring, measuring_first_scale
 
 Locate = Callable[[str], int]  # the address of one of `ENTRIES`
 

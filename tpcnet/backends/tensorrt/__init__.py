@@ -1,11 +1,11 @@
 """TensorRT: an engine file as it is, or an engine that is built once and cached."""
 
 from tpcnet.backends import Choice, GraphRunner
-from tpcnet.deploy.engine import import_library
-from tpcnet.deploy.graph import Graph
+from tpcnet.backends.tensorrt.builder import import_library
+from tpcnet.core.hardware import gpu_problem
+from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError, require
-from tpcnet.hardware import gpu_problem
-from tpcnet.sources import ModelSource
+from tpcnet.graph import Graph
 
 DISTRIBUTIONS = ("tensorrt", "tensorrt-rtx")
 BYTES_PER_PIXEL = {"fp16": 700, "int8": 700, "fp32": 1300}  # OpenVINO's: not measured on a GPU

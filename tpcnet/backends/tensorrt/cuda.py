@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from cuda.bindings import driver
 
+from tpcnet.core.pixels import Image
 from tpcnet.errors import GpuError, GpuMemoryError
-from tpcnet.pixels import Image
 
 _OUT_OF_MEMORY = 2
 _NON_BLOCKING = 1

@@ -12,17 +12,17 @@ import filelock
 
 from tpcnet.backends import GraphRunner
 from tpcnet.backends.recent import RecentShapes
+from tpcnet.backends.tensorrt.builder import build_engine, import_library, logger_of
 from tpcnet.backends.tensorrt.cuda import Context
+from tpcnet.backends.tensorrt.engine_file import Engine, load_engine
+from tpcnet.backends.tensorrt.lowering import for_gpu
+from tpcnet.backends.tensorrt.profile import Profile, profile_serving
 from tpcnet.backends.tensorrt.shape import BoundEngine
-from tpcnet.deploy.engine import build_engine, import_library, logger_of
-from tpcnet.deploy.engine_file import Engine, load_engine
-from tpcnet.deploy.graph import Graph
-from tpcnet.deploy.lowering import for_gpu
-from tpcnet.deploy.profile import Profile, profile_serving
+from tpcnet.core.files import cache_dir, sha256
+from tpcnet.core.hardware import gpu_name
+from tpcnet.core.pixels import Image
 from tpcnet.errors import GpuMemoryError, ModelError
-from tpcnet.files import cache_dir, sha256
-from tpcnet.hardware import gpu_name
-from tpcnet.pixels import Image
+from tpcnet.graph import Graph
 
 log = logging.getLogger(__name__)
 

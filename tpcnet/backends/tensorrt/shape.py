@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
+from tpcnet.backends.tensorrt.builder import logger_of
 from tpcnet.backends.tensorrt.cuda import Context, Resources, call
-from tpcnet.deploy.engine import logger_of
-from tpcnet.deploy.graph import INPUT
+from tpcnet.core.pixels import Image
 from tpcnet.errors import GpuError, GpuMemoryError
-from tpcnet.pixels import Image
+from tpcnet.graph import INPUT
 
 log = logging.getLogger(__name__)
 

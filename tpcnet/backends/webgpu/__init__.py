@@ -8,10 +8,10 @@ from tpcnet.backends.webgpu.adapters import Adapter, adapter
 from tpcnet.backends.webgpu.lowering import lowered
 from tpcnet.backends.webgpu.provider import computes_in_fp16
 from tpcnet.backends.webgpu.runner import WebGpuRunner
-from tpcnet.deploy.graph import Graph
+from tpcnet.core.pixels import Runner
+from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError
-from tpcnet.pixels import Runner
-from tpcnet.sources import ModelSource
+from tpcnet.graph import Graph
 
 __all__ = ["BYTES_PER_PIXEL", "DISTRIBUTIONS", "Adapter", "adapter", "load", "precisions"]
 

@@ -1,8 +1,8 @@
 """Respelling a graph in the operators that the provider has."""
 
-from tpcnet.deploy.editing import Splice
-from tpcnet.deploy.graph import Graph
-from tpcnet.deploy.half import to_half
+from tpcnet.graph import Graph
+from tpcnet.graph.editing import Splice
+from tpcnet.graph.half import to_half
 
 
 def lowered(graph: Graph, precision: str) -> Graph:

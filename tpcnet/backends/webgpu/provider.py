@@ -12,8 +12,8 @@ import numpy as np
 import onnx
 
 from tpcnet.backends.webgpu.adapters import adapter
-from tpcnet.deploy.session import Provider, open_session
 from tpcnet.errors import UnavailableError
+from tpcnet.graph.session import Provider, open_session
 
 log = logging.getLogger(__name__)
 

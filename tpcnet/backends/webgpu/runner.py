@@ -12,13 +12,13 @@ from onnx import helper
 from tpcnet.backends.onnxruntime import SessionRunner
 from tpcnet.backends.webgpu.adapters import adapter
 from tpcnet.backends.webgpu.provider import provider
-from tpcnet.config import padded_side
-from tpcnet.deploy.editing import element_types
-from tpcnet.deploy.graph import Graph
-from tpcnet.deploy.interface import size_in
-from tpcnet.deploy.session import shapes_of
+from tpcnet.core.config import padded_side
+from tpcnet.core.pixels import Image
 from tpcnet.errors import TooLargeError, UnavailableError
-from tpcnet.pixels import Image
+from tpcnet.graph import Graph
+from tpcnet.graph.editing import element_types
+from tpcnet.graph.interface import size_in
+from tpcnet.graph.session import shapes_of
 
 _PROBE = (64, 64)
 _PIXELS_IN_WORKGROUP = 32  # of a convolution

@@ -4,9 +4,9 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from tpcnet.core.pixels import Image
 from tpcnet.media.gamut import Space, space_of_codes
 from tpcnet.media.picture import full_range
-from tpcnet.pixels import Image
 
 _MOST_BYTES = 1 << 24  # of the box that describes the pictures
 _ALPHA_NAMES = (b"urn:mpeg:mpegB:cicp:systems:auxiliary:alpha", b"urn:mpeg:hevc:2015:auxid:1")

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pyvips
 
+from tpcnet.core.pixels import Image
 from tpcnet.media import icc
 from tpcnet.media.codecs import is_out_of_memory, metadata, tables
 from tpcnet.media.codecs.metadata import ICC
 from tpcnet.media.formats import Format
 from tpcnet.media.gamut import SRGB, SRGB_CURVE, Curve, Space, check_transfer
 from tpcnet.media.picture import Metadata, Photo, Tabled
-from tpcnet.pixels import Image
 
 ADOBE_RGB = Space.of((0.64, 0.33, 0.21, 0.71, 0.15, 0.06, 0.3127, 0.3290), Curve(563 / 256))
 

@@ -6,12 +6,12 @@ from typing import BinaryIO
 import numpy as np
 import pillow_heif
 
+from tpcnet.core.pixels import Image
 from tpcnet.media.codecs import Header, metadata
 from tpcnet.media.codecs.boxes import Items
 from tpcnet.media.codecs.colour import Source, as_stored, photo_of
 from tpcnet.media.formats import Format, many_frames
 from tpcnet.media.picture import Photo
-from tpcnet.pixels import Image
 
 ERRORS = (RuntimeError,)
 _QUALITY, _LOSSLESS = 90, -1

@@ -8,10 +8,10 @@ import functools
 import numpy as np
 import pyvips
 
+from tpcnet.core.pixels import Image
 from tpcnet.media import icc
 from tpcnet.media.codecs.metadata import ICC
 from tpcnet.media.gamut import D50, PRIMARIES, SRGB, SRGB_CURVE, Space
-from tpcnet.pixels import Image
 
 WIDE = Space.of(PRIMARIES[9], SRGB_CURVE)  # BT.2020, which holds what inks and screens show
 INTERPRETATIONS = {

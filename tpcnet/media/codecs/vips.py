@@ -6,6 +6,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import pyvips
 
+from tpcnet.core.pixels import Image
 from tpcnet.errors import ImageError
 from tpcnet.media.codecs import Header, metadata, png, tiff
 from tpcnet.media.codecs.boxes import Items
@@ -14,7 +15,6 @@ from tpcnet.media.codecs.frames import check_single_jpeg
 from tpcnet.media.codecs.tables import INTERPRETATIONS
 from tpcnet.media.formats import AVIF, JPEG, PNG, TIFF, WEBP, Format, many_frames
 from tpcnet.media.picture import Photo, full_range
-from tpcnet.pixels import Image
 
 ERRORS = (pyvips.Error,)
 _LOADERS = {JPEG: "jpeg", PNG: "png", TIFF: "tiff", WEBP: "webp", AVIF: "heif"}

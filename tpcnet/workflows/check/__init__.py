@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from tpcnet.backends import Choice, backend_named
-from tpcnet.deploy.parity import describe_gate, measure
-from tpcnet.deploy.probes import CHECK_BYTES_PER_PIXEL, FULL_HD
-from tpcnet.hardware import cpu_name, free_memory, usable_cores
-from tpcnet.pixels import Image
+from tpcnet.core.hardware import cpu_name, free_memory, usable_cores
+from tpcnet.core.pixels import Image
+from tpcnet.parity.gates import describe_gate, measure
+from tpcnet.parity.probes import CHECK_BYTES_PER_PIXEL, FULL_HD
 from tpcnet.version import __version__
 from tpcnet.workflows.check import steps
 from tpcnet.workflows.check.report import Frame, Report, Row

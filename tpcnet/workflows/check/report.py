@@ -10,8 +10,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from tpcnet.deploy.parity import Parity
-from tpcnet.files import cache_dir, json_number
+from tpcnet.core.files import cache_dir, json_number
+from tpcnet.parity.gates import Parity
 from tpcnet.workflows.isolation import Failure
 
 Outcome = Literal["ok", "unusable", "skipped", "wrong", Failure]

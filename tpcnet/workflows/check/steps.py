@@ -3,15 +3,15 @@
 import time
 from statistics import median
 
-from tpcnet import hardware
 from tpcnet.backends import Choice, backend_named, webgpu
-from tpcnet.deploy.graph import load_graph
-from tpcnet.deploy.probes import dark_photo, extreme_frames
-from tpcnet.deploy.session import Evaluator
-from tpcnet.enhancer import Enhancer
+from tpcnet.core import hardware
+from tpcnet.core.pixels import Image, to_unit
+from tpcnet.core.sources import DEFAULT_GRAPH
 from tpcnet.errors import TooLargeError, UnavailableError
-from tpcnet.pixels import Image, to_unit
-from tpcnet.sources import DEFAULT_GRAPH
+from tpcnet.graph import load_graph
+from tpcnet.graph.session import Evaluator
+from tpcnet.inference.enhancer import Enhancer
+from tpcnet.parity.probes import dark_photo, extreme_frames
 from tpcnet.workflows.check.report import Frame, Times
 from tpcnet.workflows.isolation import Steps
 

@@ -1,0 +1,78 @@
+import json
+
+import pytest
+
+from tpcnet import ModelError, TPCNetError
+from tpcnet.backends.tensorrt.builder import build_engine, import_library
+from tpcnet.backends.tensorrt.profile import make_profile
+from tpcnet.core.config import COLOUR_SPACES
+from tpcnet.core.files import sha256
+from tpcnet.core.hardware import gpu_problem
+from tpcnet.core.sources import DEFAULT_GRAPH, locate
+from tpcnet.export.traced import graph_for
+from tpcnet.graph.finishing import finish
+
+PLAN_MAGIC = (b"ftrt", b"vtrt")  # TensorRT, TensorRT-RTX
+
+
+@pytest.fixture(scope="module")
+def trt():
+    return import_library()
+
+
+@pytest.mark.parametrize("space", COLOUR_SPACES)
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("size", [None, (64, 96)], ids=["dynamic", "static"])
+def test_real_engines_build(space, precision, size, trt, checkpoint_in):
+    source = locate(None if space == "ycbcr" else checkpoint_in(space))
+    graph, steps = finish(graph_for(source), size, precision, uint8=False), []
+    profile = make_profile(graph.info)
+    engine = build_engine(trt, graph, profile, source.path, lambda *step: steps.append(step))
+    assert engine.plan.startswith(PLAN_MAGIC)
+    assert len(engine.plan) > 5_000_000
+    assert engine.description["graph"]["precision"] == precision
+    assert steps
+
+
+def test_a_uint8_engine_with_a_profile_and_its_sidecar(cli, graph, tmp_path):
+    finish(graph, None, "fp32", uint8=True).save(tmp_path / "bytes.onnx")
+    result = cli("build", "bytes.onnx", "--fp16", "--max-size", "300x500", "--max-batch", 4)
+    assert result.status == 0, result.err
+    plan = (tmp_path / "bytes.engine").read_bytes()
+    sidecar = json.loads(cli("info", "bytes.engine").out)
+    assert sidecar["input_shapes"]["max"] == [4, 300, 500, 3]
+    assert sidecar["graph"]["precision"] == "fp16"
+    assert sidecar["built_from"]["sha256"] == sha256((tmp_path / "bytes.onnx").read_bytes())
+    if gpu_problem():
+        assert "no GPU" in cli("verify", "bytes.engine").err
+    (tmp_path / "bytes.engine").write_bytes(plan[:-1])
+    assert "truncated" in cli("info", "bytes.engine").err
+
+
+def test_a_graph_that_overflows_only_at_the_engines_size_builds_nothing(cli, unbounded, tmp_path):
+    unbounded.save(tmp_path / "a.onnx")
+    assert cli("build", "a.onnx", "--fp16", "--size", "64x96", "-o", "small.engine").status == 0
+    result = cli("build", "a.onnx", "--fp16", "--size", "720p")
+    assert result.status == 1
+    assert "one bright pixel (1 of 720x1280): NaN" in result.err
+    assert not (tmp_path / "a.engine").exists()
+
+
+def test_parser_errors_reach_the_user_whole(trt, graph):
+    proto = graph.copy_proto()
+    node = next(each for each in proto.graph.node if each.op_type == "Tanh")
+    node.op_type = "NoSuchOperator"
+    with pytest.raises(ModelError) as caught:
+        build_engine(trt, graph.changed(proto), make_profile(graph.info), DEFAULT_GRAPH)
+    assert "NoSuchOperator" in str(caught.value)
+    assert node.name in str(caught.value)
+
+
+def test_profiles(graph):
+    assert make_profile(graph.info, largest=(100, 4000)).usual == (100, 1280)
+    assert make_profile(graph.info, usual=(2160, 3840)).largest == (2160, 3840)
+    assert make_profile(graph.info, size=(498, 613)).shapes(False) == 3 * [(1, 3, 504, 616)]
+    with pytest.raises(TPCNetError, match="500x500 is outside the profile from 1x1 to 256x256"):
+        make_profile(graph.info, usual=(500, 500), largest=(256, 256))
+    with pytest.raises(TPCNetError, match="fixed at one image of 64x64"):
+        make_profile(graph.changed(graph.proto, size=(64, 64)).info, size=(128, 128))

@@ -1,0 +1,125 @@
+import numpy as np
+import onnx
+import pytest
+import torch
+from onnx import numpy_helper
+
+from tpcnet import Enhancer, ModelError, ParityError
+from tpcnet.core.config import COLOUR_SPACES, ModelConfig
+from tpcnet.core.sources import DEFAULT_GRAPH, locate
+from tpcnet.export.rewrites import simplify
+from tpcnet.export.traced import traced
+from tpcnet.graph import load_graph
+from tpcnet.graph.finishing import finish
+from tpcnet.graph.session import Evaluator
+from tpcnet.model import load_checkpoint, save_checkpoint
+from tpcnet.model.checkpoint import weights_digest
+from tpcnet.parity.probes import Case, dark_photo, standard_cases
+from tpcnet.parity.reference import check_graph
+from tpcnet.workflows.export import export
+
+
+def failures(graph, reference, cases):
+    return [str(finding) for finding in check_graph(graph, reference, cases) if not finding.passed]
+
+
+@pytest.mark.parametrize("space", COLOUR_SPACES)
+@pytest.mark.usefixtures("small_checks")
+def test_every_colour_space_exports_as_standard_onnx(space, checkpoint_in, tmp_path, root):
+    source = locate(None if space == "ycbcr" else checkpoint_in(space))
+    export(source, path := tmp_path / "a.onnx")
+    graph, reference = load_graph(path), load_checkpoint(source.path)
+    onnx.checker.check_model(graph.proto, full_check=True)
+    assert {node.domain for node in graph.proto.graph.node} == {""}
+    assert graph.info.config == ModelConfig(space)
+    assert str(root).encode() not in path.read_bytes()
+    rng = np.random.default_rng(0)
+    shapes = [(1, 1, 1), (5, 3, 5), (1, 8, 200), (2, 77, 9)]
+    cases = [Case(str(shape), rng.integers(0, 40, (*shape, 3), np.uint8)) for shape in shapes]
+    assert not failures(graph, reference, cases)
+    half = finish(graph, None, "fp16", uint8=False)
+    assert not failures(half, reference, standard_cases(None, full_hd=False))
+    on_openvino = Enhancer(path, "openvino", "fp32")(photo := dark_photo((40, 56)))
+    assert (
+        np.abs(on_openvino - Enhancer(source.path, "torch", "fp32")(photo).astype(int)).max() <= 1
+    )
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("uint8", [False, True])
+@pytest.mark.parametrize("size", [None, (37, 50)])
+def test_every_interface_is_within_its_gate(precision, uint8, size, graph, reference):
+    made = finish(graph, size, precision, uint8)
+    onnx.checker.check_model(made.proto, full_check=True)
+    assert not failures(made, reference, standard_cases(size, full_hd=False))
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_the_plain_baseline(precision, reference):
+    plain = finish(traced(locate(None), plain=True), None, precision, uint8=False)
+    assert plain.info.form == "plain"
+    assert any(node.op_type == "ReduceL2" for node in plain.proto.graph.node)
+    assert not failures(plain, reference, standard_cases(None, full_hd=False))
+
+
+def test_a_uint8_graph_needs_nothing_around_it(graph):
+    photo = dark_photo((13, 21))
+    result = Evaluator(finish(graph, None, "fp32", uint8=True))(photo[None])[0]
+    expected = Enhancer(backend="onnxruntime")(photo)
+    assert result.dtype == np.uint8
+    assert np.mean(result != expected) < 0.002
+
+
+def test_the_shipped_graph_is_the_shipped_checkpoint_under_todays_rewrites(graph, reference):
+    remedy = f"run: tpcnet export -o {DEFAULT_GRAPH}"
+    assert graph.info.weights_sha256 == weights_digest(reference), remedy
+    stored = {tuple(tensor.dims) for tensor in graph.proto.graph.initializer}
+    simplified, _ = simplify(reference)
+    used = []
+    for module in simplified.modules():
+        if isinstance(module, torch.nn.Conv2d):
+            module.register_forward_hook(lambda conv, *_: used.append(tuple(conv.weight.shape)))
+    simplified(torch.zeros(1, 3, 8, 8))
+    assert len(used) == sum(node.op_type == "Conv" for node in graph.proto.graph.node), remedy
+    assert set(used) <= stored, remedy
+
+
+def test_a_graph_outside_its_gate_is_not_written(monkeypatch, graph, tmp_path):
+    wrong = load_checkpoint()
+    wrong.head.brightness.weight.data *= 1.01
+    save_checkpoint(wrong, tmp_path / "other.safetensors")
+    monkeypatch.setattr("tpcnet.workflows.export.traced", lambda *_: graph)
+    with pytest.raises(ParityError, match=r"(?s)not written.*diverges: head"):
+        export(locate(tmp_path / "other.safetensors"), tmp_path / "a.onnx")
+    assert not (tmp_path / "a.onnx").exists()
+
+
+def test_what_fails_only_at_its_own_size_is_not_written(monkeypatch, unbounded, tmp_path):
+    monkeypatch.setattr("tpcnet.workflows.export.traced", lambda *_: unbounded)
+    with pytest.raises(ParityError, match=r"(?s)not written.*720x1280.*passed at small sizes"):
+        export(locate(None), tmp_path / "a.onnx", size=(720, 1280), precision="fp16")
+    assert not (tmp_path / "a.onnx").exists()
+
+
+def test_graphs_that_are_not_ours_are_refused(graph, tmp_path):
+    def changed(name, change):
+        change(proto := onnx.load_from_string(graph.to_bytes()))
+        (tmp_path / name).write_bytes(proto.SerializeToString())
+
+    changed("bare.onnx", lambda proto: proto.ClearField("metadata_props"))
+    changed(
+        "new.onnx",
+        lambda proto: onnx.helper.set_model_props(proto, {"tpcnet": '{"format_version": 9}'}),
+    )
+    changed("split.onnx", lambda proto: setattr(proto.graph.initializer[0], "data_location", 1))
+    (tmp_path / "cut.onnx").write_bytes(graph.to_bytes()[:100_000])
+    messages = {"bare": "metadata", "new": "upgrade", "split": "one file", "cut": "truncated"}
+    for name, message in messages.items():
+        with pytest.raises(ModelError, match=message):
+            Enhancer(tmp_path / f"{name}.onnx")
+
+
+def test_most_of_an_fp16_graph_is_fp16(graph):
+    tensors = finish(graph, None, "fp16", uint8=False).proto.graph.initializer
+    arrays = [numpy_helper.to_array(tensor) for tensor in tensors]
+    assert sum(a.size for a in arrays if a.dtype == np.float16) > 0.95 * sum(a.size for a in arrays)

@@ -1,0 +1,1 @@
+"""From PyTorch to ONNX: the exact rewrites, and tracing."""

@@ -1,0 +1,77 @@
+"""Resizing a tile on the whole image's sampling grid.
+
+With aligned corners, output i of n reads its input at 2i + t when halving, and at i/2 − t/2 when
+doubling, where t = i/(n−1). In a tile, only t depends on the whole image. It is a ramp, so each
+scale and axis needs a start and a step; as both are at most 1, they survive 16 bits.
+"""
+
+import re
+from collections import Counter
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from tpcnet.core.pixels import Image
+from tpcnet.graph import Graph, scope_of
+from tpcnet.graph.editing import Splice, element_types
+from tpcnet.graph.statistics import given_statistics
+
+_GRID, _SCALES = "grid", 4
+_RESAMPLER = re.compile(r"(down|up)_\w+\.(\d)(\.grid)?")
+
+
+def grid_of(corner: tuple[int, int], whole: tuple[int, int]) -> Image:
+    """The `grid` input for the tile at `corner`. Both are multiples of 8."""
+    shrink = 2 ** np.arange(_SCALES)[:, None]
+    steps = 1 / np.maximum(np.array(whole) / shrink - 1, 1)
+    return np.stack([np.array(corner) / shrink * steps, steps], -1).astype(np.float32).ravel()
+
+
+def tile_form(graph: Graph) -> Graph:
+    """Takes the whole image's statistics, and then `grid`, after the tile."""
+    graph = given_statistics(graph)
+    proto, types = graph.copy_proto(), element_types(graph.proto)
+    new, axes_seen = Splice(proto, "grid"), Counter[str]()
+    for node in proto.graph.node:
+        match = _RESAMPLER.fullmatch(scope_of(node))
+        on_sizes = types.get(node.output[0]) == TensorProto.INT64
+        if match is None or on_sizes or node.op_type != ("Div" if match[3] else "Resize"):
+            new.nodes.append(node)
+            continue
+        new.scope, halves = match[0], match[1] == "down"
+        scale = int(match[2]) + 1 if halves else _SCALES - 2 - int(match[2])
+        if match[3]:  # `TapGrid` divides to get t, first for rows and then for columns
+            ramp = _ramp(new, node.input[0], scale, axes_seen[match[0]])
+            new.Identity(ramp, result=node.output[0])
+            axes_seen[match[0]] += 1
+        else:
+            lines = new.Transpose(node.input[0], perm=[0, 2, 3, 1])
+            # The columns are the slow axis, so they go while there are fewer rows.
+            for axis in (0, 1) if halves else (1, 0):
+                lines = _resample(new, lines, scale, axis, halves, types[node.output[0]])
+            new.Transpose(lines, perm=[0, 3, 1, 2], result=node.output[0])
+    proto.graph.input.append(helper.make_tensor_value_info(_GRID, TensorProto.FLOAT, [4 * _SCALES]))
+    new.finish()
+    return graph.changed(proto)
+
+
+def _ramp(new: Splice, positions: str, scale: int, axis: int) -> str:
+    start, step = (new.Gather(_GRID, 4 * scale + 2 * axis + index) for index in (0, 1))
+    return new.Add(new.Mul(positions, step), start)
+
+
+def _resample(new: Splice, lines: str, scale: int, axis: int, halves: bool, kind: int) -> str:
+    length = new.Gather(new.Shape(lines), axis + 1)
+    outputs = new.Range(0, new.Div(length, 2) if halves else new.Mul(length, 2), 1)
+    fraction = _ramp(new, new.Cast(outputs, to=TensorProto.FLOAT), scale, axis)
+    if halves:
+        near = new.Mul(outputs, 2)
+        far = new.Add(near, 1)
+    else:
+        far = new.Div(new.Add(outputs, 1), 2)
+        offset = new.Cast(new.Sub(outputs, new.Mul(far, 2)), to=TensorProto.FLOAT)  # 0 or −1
+        fraction = new.Add(new.Mul(new.Sub(offset, fraction), 0.5), 1.0)
+        near, far = new.Max(new.Sub(far, 1), 0), new.Min(far, new.Sub(length, 1))
+    fraction = new.Reshape(new.Cast(fraction, to=kind), [-1, *[1] * (2 - axis)])
+    first, second = (new.Gather(lines, taps, axis=axis + 1) for taps in (near, far))
+    return new.Add(first, new.Mul(fraction, new.Sub(second, first)))

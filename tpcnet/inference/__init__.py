@@ -1,0 +1,1 @@
+"""Enhancing frames: the `Enhancer`, its choice of backend, its memory and its tiles."""

@@ -1,0 +1,231 @@
+"""The front door: an image in, the same image well lit out."""
+
+import functools
+import logging
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tpcnet.backends import Choice, GraphRunner
+from tpcnet.core.files import StrPath
+from tpcnet.core.hardware import may_have_gpu
+from tpcnet.core.pixels import Image, Runner, check_image
+from tpcnet.core.sources import locate
+from tpcnet.errors import ImageError, TPCNetError, UnavailableError
+from tpcnet.inference import parts
+from tpcnet.inference.capacity import Capacity, Copies
+from tpcnet.inference.on_device import enhance_on_gpu, is_on_gpu
+from tpcnet.inference.placement import Placement
+from tpcnet.inference.runtime import Model, Runtime
+from tpcnet.inference.selection import Request
+from tpcnet.inference.steadiness import Steadier
+from tpcnet.inference.strength import check_strength
+from tpcnet.inference.takeover import Takeover
+
+log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
+
+
+@contextmanager
+def _explaining_lack_of_memory() -> Iterator[None]:
+    try:
+        yield
+    except MemoryError as error:
+        raise ImageError(
+            "there is too little memory for this image; free some, or scale the image down"
+        ) from error
+
+
+class Enhancer:
+    """Enhances RGB arrays of any size.
+
+    `model` is the shipped default, a checkpoint, an exported graph or an engine. `backend`,
+    `precision` and `device` are honoured or refused; `auto` takes the fastest that is within its
+    parity gate on this machine, and `choice` says which. It starts on the CPU, and moves to a GPU
+    once the work repays that. Pixels of more than 8 bits run in FP32. An image that needs more than
+    `max_memory` GB goes in tiles. `colour_space` and `output_gain` are for the authors'
+    checkpoints, which do not record them. Threads may share an instance; their calls take turns.
+    """
+
+    def __init__(
+        self,
+        model: StrPath | None = None,
+        backend: str = "auto",
+        precision: str = "auto",
+        threads: int | None = None,
+        *,
+        device: str = "auto",
+        strength: float = 1.0,
+        max_memory: float | None = None,
+        colour_space: str | None = None,
+        output_gain: float | None = None,
+    ) -> None:
+        self.request = request = Request(backend, device, precision, threads)
+        self.strength = check_strength(strength)
+        self.source = locate(model, colour_space, output_gain)
+        self._place = functools.partial(Placement, Model(self.source), max_memory=max_memory)
+        self._takeover: Takeover | None = None
+        self._first = self._first_placement(request)
+        self._lock = threading.Lock()
+        log.info("using %s", self.choice)
+
+    @property
+    def choice(self) -> Choice:
+        """For 8-bit pixels. It changes when `auto` moves the work to a GPU."""
+        return self.runtime.choice
+
+    @property
+    def capacity(self) -> Capacity:
+        return (self._takeover.current if self._takeover else self._first).capacity
+
+    @property
+    def runtime(self) -> Runtime:
+        return self.capacity.runtime
+
+    @property
+    def runner(self) -> Runner:
+        return self.runtime.runner
+
+    def __call__(
+        self,
+        image: Any,
+        strength: float | None = None,
+        *,
+        bits: int | None = None,
+        out: Any = None,
+        stream: Any = None,
+    ) -> Any:
+        """H×W×3 RGB, or a batch N×H×W×3; uint8, uint16, or float in [0, 1].
+
+        Returns a new array of the same shape and type. `bits` is the source's depth, where the
+        type overstates it. On TensorRT the array may live on the GPU: the call then returns once
+        the work is on `stream`, and `out` may receive the result.
+        """
+        strength = self._strength(strength)
+        _check_bits(bits)
+        if not is_on_gpu(image):
+            if out is not None or stream is not None:
+                raise ImageError("`out` and `stream` are for arrays on a GPU; leave them out")
+            return self._start(image, strength, bits)()
+        if strength != 1:
+            raise ImageError("an array on the GPU takes no strength but 1; copy it to the host")
+        with self._lock:
+            placement = self._for_gpu_arrays
+
+            def capacity_for(dtype: DTypeLike) -> Capacity:
+                return placement.capacity_for(_is_shallow(dtype, bits))
+
+            return enhance_on_gpu(placement.capacity.runtime, capacity_for, image, out, stream)
+
+    def frames(
+        self,
+        frames: Iterable[Image],
+        strength: float | None = None,
+        *,
+        steady: bool = True,
+        bits: int | None = None,
+    ) -> Iterator[Image]:
+        """A video's H×W×3 frames, one result for each, in order and in constant memory.
+
+        With `steady`, exposure and colour follow the scene smoothly, and jump only at a cut.
+        Without it each frame stands alone, and TensorRT copies one while it computes another.
+        """
+        strength = self._strength(strength)
+        _check_bits(bits)
+        return (self._steady if steady and strength else self._overlapped)(frames, strength, bits)
+
+    def _first_placement(self, request: Request) -> Placement:
+        if request.backend != "auto" or request.device != "auto":
+            return self._place(request)
+        try:
+            cpu = self._place(replace(request, device="cpu"))
+        except UnavailableError:  # an engine, or a precision that only a GPU has
+            return self._place(request)
+        self._takeover = Takeover(cpu) if may_have_gpu() else None
+        return cpu
+
+    @functools.cached_property
+    def _for_gpu_arrays(self) -> Placement:
+        request, backend = self.request, self._first.choice.backend
+        if request.backend != "auto" or request.device == "cpu" or backend == "tensorrt":
+            return self._first
+        return self._place(replace(request, backend="tensorrt"))
+
+    def _run(
+        self, shape: tuple[int, ...], shallow: bool, job: Callable[[Capacity], Result]
+    ) -> Result:
+        """Wherever N×H×W×3 pixels of this depth are best done."""
+
+        def run_on(placement: Placement) -> Result:
+            capacity = placement.capacity_for(shallow)
+            return capacity.retrying(lambda: job(capacity))
+
+        with self._lock:
+            return self._takeover.run(shape, run_on) if self._takeover else run_on(self._first)
+
+    def _steady(
+        self, frames: Iterable[Image], strength: float, bits: int | None
+    ) -> Iterator[Image]:
+        steadier = Steadier()
+
+        def enhance(frame: Image, shallow: bool, capacity: Capacity) -> tuple[Image, Choice]:
+            runtime, (height, width) = capacity.runtime, frame.shape[:2]
+            copies = Copies.FLOATS_IN_TURN
+            if not runtime.why_fixed() and capacity.images_at_once(1, height, width, copies):
+                return steadier.enhance(frame, runtime), runtime.choice
+            return parts.start(frame[None], capacity, 1, shallow)()[0], runtime.choice
+
+        for frame in frames:
+            check_image(frame, batches=False)
+            shallow = _is_shallow(frame.dtype, bits)
+            with _explaining_lack_of_memory():
+                steadier.look_at(frame)
+                job = functools.partial(enhance, frame, shallow)
+                result, choice = self._run((1, *frame.shape), shallow, job)
+                result = parts.finish(frame[None], steadier.level(result)[None], strength, choice)
+            yield result[0]
+
+    def _overlapped(
+        self, frames: Iterable[Image], strength: float, bits: int | None
+    ) -> Iterator[Image]:
+        started: deque[Callable[[], Image]] = deque()
+        for frame in frames:
+            ahead = int(isinstance(self.runner, GraphRunner) and self.runner.runs_ahead)
+            # A reader may fill the same array again while this frame is in flight.
+            started.append(
+                self._start(frame.copy() if ahead and strength != 1 else frame, strength, bits)
+            )
+            while len(started) > ahead:
+                yield started.popleft()()
+        yield from (result() for result in started)
+
+    @_explaining_lack_of_memory()
+    def _start(self, image: Image, strength: float, bits: int | None) -> Callable[[], Image]:
+        check_image(image)
+        if strength == 0:
+            return functools.partial(np.asarray, image.copy())
+        images, shallow = image if image.ndim == 4 else image[None], _is_shallow(image.dtype, bits)
+        pending = self._run(
+            images.shape, shallow, lambda capacity: parts.start(images, capacity, strength, shallow)
+        )
+        return _explaining_lack_of_memory()(lambda: pending().reshape(image.shape))
+
+    def _strength(self, strength: float | None) -> float:
+        return self.strength if strength is None else check_strength(strength)
+
+
+def _check_bits(bits: int | None) -> None:
+    if bits is not None and not (isinstance(bits, Integral) and bits >= 1):
+        raise TPCNetError(f"bits must be the depth of one channel, such as 8 or 10, not {bits!r}")
+
+
+def _is_shallow(dtype: DTypeLike, bits: int | None) -> bool:
+    return np.dtype(dtype) == np.uint8 or (bits is not None and bits <= 8)

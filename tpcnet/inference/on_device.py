@@ -1,0 +1,64 @@
+"""Enhancing an array that lives on a GPU, without a copy to the host."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tpcnet.core.pixels import check_shape
+from tpcnet.errors import ImageError, require
+from tpcnet.graph.interface import with_float_ends, with_uint8_ends
+from tpcnet.inference.capacity import Capacity
+from tpcnet.inference.runtime import Runtime
+
+_DLPACK_CUDA = (2, 13)  # device memory, and managed memory
+
+
+def is_on_gpu(image: Any) -> bool:
+    if isinstance(image, np.ndarray):
+        return False
+    if hasattr(image, "__dlpack_device__"):
+        return image.__dlpack_device__()[0] in _DLPACK_CUDA
+    return hasattr(image, "__cuda_array_interface__")
+
+
+def enhance_on_gpu(
+    runtime: Runtime, capacity_for: Callable[[Any], Capacity], image: Any, out: Any, stream: Any
+) -> Any:
+    """Returns as soon as the work is on `stream`. The pixels' type decides which runtime works."""
+    if runtime.choice.backend != "tensorrt":
+        raise ImageError(
+            f"{runtime.choice} cannot read an array on the GPU; use backend='tensorrt', "
+            "or copy the array to the host"
+        )
+    require("cuda.core", "tensorrt", "an array on the GPU")
+    from tpcnet.backends.tensorrt import arrays
+
+    runner: Any = runtime.runner
+    handle = arrays.stream_handle(stream, image)
+    with runner.gpu:
+        source = arrays.view_of(image, handle)
+        check_shape(source.shape)
+        out = arrays.empty_like(image) if out is None else out
+        target = arrays.view_of(out, handle)
+    if (target.shape, target.dtype) != (source.shape, source.dtype):
+        raise ImageError(f"`out` must be {source.dtype} of {source.shape}, like the image")
+
+    capacity = capacity_for(source.dtype)
+    runtime, runner = capacity.runtime, capacity.runtime.runner
+    of_bytes = source.dtype == np.uint8
+    if not (of_bytes and runtime.model.takes_bytes):
+        if reason := runtime.why_fixed():
+            raise ImageError(
+                f"this model cannot take {source.dtype} pixels on the GPU: {reason}; "
+                "export it with --uint8, and pass uint8"
+            )
+        runner = runtime.form(with_uint8_ends if of_bytes else with_float_ends)
+    count, height, width, _ = (1, *source.shape)[-4:]
+    if not (step := capacity.images_at_once(count, height, width)):
+        raise ImageError(f"{height}x{width} pixels need tiles; pass the image as a NumPy array")
+    for first in range(0, count, step):
+        offset = first * height * width * 3 * source.dtype.itemsize
+        shape = (min(step, count - first), height, width, 3)
+        runner.enqueue(shape, source.address + offset, target.address + offset, handle)
+    return out
