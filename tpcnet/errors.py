@@ -60,7 +60,7 @@ def require_torch(purpose: str) -> None:
 
 
 def require_training_tools(purpose: str) -> None:
-    for module in ("torch", "filelock", "matplotlib", "scipy"):
+    for module in ("torch", "matplotlib", "scipy"):
         require(module, "train", purpose)
 
 

@@ -48,7 +48,7 @@ def auto(monkeypatch, tmp_path):
     """An enhancer for which `auto` has taken BF16."""
     if "bf16" not in backend_named("openvino").precisions("cpu"):
         pytest.skip("needs a CPU with BF16")
-    monkeypatch.setattr("tpcnet.core.memo.cache_dir", lambda: tmp_path)
+    monkeypatch.setattr("tpcnet.core.cache.cache_dir", lambda: tmp_path)
     monkeypatch.setattr("tpcnet.inference.trial.Trial.winner", lambda _, options: options[0])
     return Enhancer(device="cpu")
 

@@ -52,7 +52,7 @@ def gpu(monkeypatch, tmp_path, caplog):
     def clock():
         return state.now
 
-    monkeypatch.setattr("tpcnet.core.memo.cache_dir", lambda: tmp_path)
+    monkeypatch.setattr("tpcnet.core.cache.cache_dir", lambda: tmp_path)
     monkeypatch.setattr(tensorrt, "precisions", precisions)
     monkeypatch.setattr(tensorrt, "load", lambda _, graph, *__: Double(graph, None))
     monkeypatch.setattr(hardware, "cuda_driver_version", lambda: state.driver)

@@ -1,4 +1,4 @@
-"""The graph for any model source. Tracing takes half a minute, so each is traced once."""
+"""The graph for any model source. Tracing takes about a minute, so each is traced once."""
 
 import contextlib
 import logging
@@ -8,11 +8,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from tpcnet.core.files import cache_dir, sha256
+from tpcnet.core.cache import Cached
+from tpcnet.core.files import sha256
 from tpcnet.core.hardware import usable_cores
 from tpcnet.core.sources import DEFAULT_GRAPH, ModelSource
-from tpcnet.errors import ModelError, require_export_tools
-from tpcnet.graph import Graph, load_graph
+from tpcnet.errors import require_export_tools
+from tpcnet.graph import Graph, load_graph, parse_graph
 
 log = logging.getLogger(__name__)
 
@@ -32,10 +33,12 @@ def graph_for(source: ModelSource) -> Graph:
 
 def traced(source: ModelSource, plain: bool = False) -> Graph:
     """The FP32 graph of a checkpoint, checked against it."""
-    path = _cached_at(source, plain)
-    with contextlib.suppress(OSError, ModelError):
-        return load_graph(path)
+    return parse_graph(
+        _cached(source, plain).read_or_make(lambda: _trace(source, plain)), source.path
+    )
 
+
+def _trace(source: ModelSource, plain: bool) -> bytes:
     require_export_tools(f"turning {source.path.name} into a graph")
     from tpcnet.export.trace import trace
     from tpcnet.model.checkpoint import load_source
@@ -47,15 +50,13 @@ def traced(source: ModelSource, plain: bool = False) -> Graph:
     log.info("tracing the %s graph of %s (about a minute, once)", form, source.path.name)
     graph = trace(reference, plain)
     require_parity(graph, reference, standard_cases(None, full_hd=False))
-    with contextlib.suppress(OSError):  # a read-only cache costs time, nothing more
-        graph.save(path)
-    return graph
+    return graph.to_bytes()
 
 
 @contextlib.contextmanager
 def tracing_plain_meanwhile(source: ModelSource) -> Iterator[None]:
     """A trace uses one core, so a second fills the cache. If it fails, `traced` will say why."""
-    if usable_cores() < 2 or _cached_at(source, plain=True).exists():
+    if usable_cores() < 2 or _cached(source, plain=True).path.exists():
         yield
         return
     command = [sys.executable, "-P", "-c", _TRACE_PLAIN, pickle.dumps(source).hex()]
@@ -67,7 +68,6 @@ def tracing_plain_meanwhile(source: ModelSource) -> Iterator[None]:
             raise
 
 
-def _cached_at(source: ModelSource, plain: bool) -> Path:
+def _cached(source: ModelSource, plain: bool) -> Cached:
     code = [file.read_bytes() for glob in _SHAPES_THE_GRAPH for file in sorted(_PACKAGE.glob(glob))]
-    key = sha256(b"".join([*code, f"{source.digest()} {plain}".encode()]))
-    return cache_dir() / "graphs" / f"{key[:32]}.onnx"
+    return Cached("graphs", sha256(b"".join(code)), source.digest(), plain)

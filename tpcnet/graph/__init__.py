@@ -80,8 +80,13 @@ class Graph:
 
 
 def load_graph(path: Path) -> Graph:
+    return parse_graph(path.read_bytes(), path)
+
+
+def parse_graph(content: bytes, path: Path) -> Graph:
+    """`path` only names it in errors."""
     try:
-        proto = onnx.load_model_from_string(path.read_bytes())
+        proto = onnx.load_model_from_string(content)
     except DecodeError as error:
         raise ModelError(f"{path} is truncated or is not ONNX; export it again") from error
     try:

@@ -11,7 +11,7 @@ from typing import Any
 
 from tpcnet.backends import BACKENDS, DEVICES, PLACES, PRECISIONS, Choice, backend_named
 from tpcnet.core import hardware
-from tpcnet.core.memo import Memo
+from tpcnet.core.cache import Cached
 from tpcnet.core.pixels import Runner
 from tpcnet.core.sources import ModelSource
 from tpcnet.errors import TPCNetError, UnavailableError
@@ -57,9 +57,9 @@ def choose(
     """
     remaining = _candidates(source, info, request)
     options = [next(remaining)]
-    memo = Memo(circumstances(source, request, _places(source, request)))
+    memo = Cached("choices", circumstances(source, request, _places(source, request)))
     # Those up to the winner are enough, which spares importing the runtimes after it.
-    if isinstance(remembered := memo.read(), list):
+    if isinstance(remembered := memo.read_json(), list):
         options += islice(remaining, len(remembered[1:]))
         if list(map(str, options)) == remembered:
             return options[-1]
@@ -81,7 +81,7 @@ def choose(
     trial = Trial(info, load, _judge(source) if needs_judge else None)
     winner = trial.winner(options)
     if not trial.was_disturbed:
-        memo.write(list(map(str, options[: options.index(winner) + 1])))
+        memo.write_json(list(map(str, options[: options.index(winner) + 1])))
     return winner
 
 

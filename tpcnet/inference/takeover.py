@@ -14,7 +14,7 @@ from typing import TypeVar
 
 from tpcnet.backends import PLACES
 from tpcnet.core import hardware
-from tpcnet.core.memo import Memo
+from tpcnet.core.cache import Cached
 from tpcnet.core.patience import Patience, TooLongAWait, ask_to_wait, within
 from tpcnet.errors import ImageError, ParityError, TPCNetError, UnavailableError
 from tpcnet.inference import parts
@@ -108,9 +108,9 @@ class Takeover:
             )
         if text not in self._said:
             self._said.add(text)
-            if not (memo := Memo(text)).read():
+            if not (memo := Cached("choices", text)).read_json():
                 log.info(text)
-                memo.write(True)
+                memo.write_json(True)
 
 
 class _Offer:
@@ -120,7 +120,7 @@ class _Offer:
         self.backend, self.credit = backend, 0.0
         self._cpu = cpu
         self._request = replace(cpu.request, backend=backend, device=device, is_from_auto=True)
-        self._verdict: Memo | None = None
+        self._verdict: Cached | None = None
         self._has_started = self._has_won = False
         self._placement: Placement | None = None
         self._waits: dict[Shape | None, float] = {}  # those refused; under None, that for opening
@@ -155,7 +155,9 @@ class _Offer:
         if self._verdict is None:
             ask_to_wait(_FINDING)
             places = [(each.backend, each.device) for each in (self._request, cpu.choice)]
-            self._verdict = Memo("race", circumstances(model.source, self._request, places))
+            self._verdict = Cached(
+                "choices", "race", circumstances(model.source, self._request, places)
+            )
         if not self._has_started:
             verdict = self._fresh_verdict()
             if verdict is not None:
@@ -166,14 +168,14 @@ class _Offer:
         if not self._has_won:
             if (verdict := self._fresh_verdict()) is None:
                 verdict = _race_seconds(self._placement) / _race_seconds(cpu)
-                self._verdict.write({"ratio": verdict, "time": time.time()})
+                self._verdict.write_json({"ratio": verdict, "time": time.time()})
             _require_win(verdict)
             self._has_won = True
         return self._placement
 
     def _fresh_verdict(self) -> float | None:
         """The GPU's time over the CPU's."""
-        match self._verdict and self._verdict.read():
+        match self._verdict and self._verdict.read_json():
             case {"ratio": float(ratio), "time": float(when)}:
                 return ratio if ratio < 1 or time.time() - when < _VERDICT_LASTS else None
         return None

@@ -1,7 +1,5 @@
 """Loading a program's code into this process. It is compiled once, and cached."""
 
-import contextlib
-import hashlib
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -12,9 +10,9 @@ import llvmlite.binding as llvm
 from tpcnet.compiler.cpu.module import ENTRIES, machine_for, object_code, symbol
 from tpcnet.compiler.cpu.reader import Program
 from tpcnet.core import config
-from tpcnet.core.files import cache_dir, sha256, write_atomically
+from tpcnet.core.cache import Cached
+from tpcnet.core.files import sha256
 
-_DIGEST_BYTES = 32
 _LOADED: dict[str, Any] = {}  # the code lives as long as its engine, so these are never dropped
 _LOCK = threading.Lock()
 
@@ -28,9 +26,7 @@ def jit_compile(program: Program) -> Callable[[str], int]:
     with _LOCK:
         if key not in _LOADED:
             machine = machine_for(target, jit=True)
-            code = _cached(
-                cache_dir() / "kernels" / key[:32], lambda: object_code(program, machine)
-            )
+            code = Cached("kernels", key).read_or_make(lambda: object_code(program, machine))
             engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
             engine.add_object_file(llvm.ObjectFileRef.from_data(code))
             engine.finalize_object()
@@ -38,15 +34,3 @@ def jit_compile(program: Program) -> Callable[[str], int]:
         engine = _LOADED[key]
         addresses = {name: engine.get_function_address(symbol(target, name)) for name in ENTRIES}
     return addresses.__getitem__
-
-
-def _cached(path: Path, make: Callable[[], bytes]) -> bytes:
-    """Behind its checksum: damaged machine code must never run."""
-    with contextlib.suppress(OSError):
-        content = path.read_bytes()
-        if hashlib.sha256(content[_DIGEST_BYTES:]).digest() == content[:_DIGEST_BYTES]:
-            return content[_DIGEST_BYTES:]
-    code = make()
-    with contextlib.suppress(OSError):  # a read-only cache costs time, nothing more
-        write_atomically(path, hashlib.sha256(code).digest() + code)
-    return code
