@@ -14,7 +14,7 @@ from tpcnet.errors import TPCNetError, require_training_tools
 from tpcnet.training.recipe import PRESETS
 
 if TYPE_CHECKING:
-    from tpcnet.training.state import Progress
+    from tpcnet.training.progress import Progress
 
 _RECIPE_OPTIONS = {
     "batch": number(int),

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 from tpcnet.errors import ModelError
 
@@ -16,6 +15,10 @@ INVARIANT_BOUND = 10.0
 SIDE_MULTIPLE = 8  # three halvings
 
 
+class ConfigError(ModelError, ValueError):
+    """As a `ValueError`, it is reported with the name of the file that the values came from."""
+
+
 @dataclass(frozen=True)
 class ModelConfig:
     colour_space: str = "ycbcr"
@@ -26,29 +29,24 @@ class ModelConfig:
 
     def __post_init__(self) -> None:
         if self.colour_space not in COLOUR_SPACES:
-            raise ModelError(
+            raise ConfigError(
                 f"unknown colour space {self.colour_space!r}; use one of {', '.join(COLOUR_SPACES)}"
             )
         if not (math.isfinite(self.output_gain) and self.output_gain > 0):
-            raise ModelError(f"the output gain must be a positive number, not {self.output_gain}")
+            raise ConfigError(f"the output gain must be a positive number, not {self.output_gain}")
         if unknown := set(self.without) - set(PARTS):
-            raise ModelError(f"unknown part {min(unknown)!r}; the parts are {', '.join(PARTS)}")
+            raise ConfigError(f"unknown part {min(unknown)!r}; the parts are {', '.join(PARTS)}")
         object.__setattr__(self, "without", tuple(part for part in PARTS if part in self.without))
         if len(self.widths) != 4 or len(self.heads) != 4:
-            raise ModelError("widths and heads each need four values, one for each scale")
+            raise ConfigError("widths and heads each need four values, one for each scale")
         for width, heads in zip(self.widths, self.heads, strict=True):
             if not 0 < width <= MAX_WIDTH:
-                raise ModelError(f"widths must be from 1 to {MAX_WIDTH}, not {width}")
+                raise ConfigError(f"widths must be from 1 to {MAX_WIDTH}, not {width}")
             if heads < 1 or width % heads:
-                raise ModelError(f"a width of {width} cannot be shared among {heads} heads")
+                raise ConfigError(f"a width of {width} cannot be shared among {heads} heads")
 
     def has(self, part: str) -> bool:
         return part not in self.without
-
-    @classmethod
-    def from_dict(cls, fields: dict[str, Any]) -> "ModelConfig":
-        frozen: dict[str, Any] = {name: tuple(fields[name]) for name in ("widths", "heads")}
-        return cls(**fields | frozen)
 
 
 def padded_side(side: int) -> int:

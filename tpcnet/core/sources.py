@@ -1,7 +1,6 @@
 """The one door for models: what a path holds, told without loading it."""
 
 import filecmp
-import json
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +8,7 @@ import safetensors
 
 from tpcnet.core.config import ModelConfig
 from tpcnet.core.files import StrPath, sha256
+from tpcnet.core.stored import as_record, explaining_damage, read_description
 from tpcnet.errors import ModelError
 
 ASSETS = Path(__file__).parents[1] / "assets"
@@ -82,20 +82,14 @@ def read_checkpoint_config(path: Path) -> ModelConfig:
             metadata = file.metadata() or {}
     except safetensors.SafetensorError as error:
         raise ModelError(f"{path} is truncated or damaged ({error}); fetch it again") from error
-    try:
-        description = json.loads(metadata["tpcnet"])
-        check_format(path, description["format_version"], CHECKPOINT_FORMAT)
-        return ModelConfig.from_dict(description["config"])
-    except (KeyError, TypeError, ValueError) as error:
-        raise ModelError(
-            f"{path} is not a tpcnet checkpoint: it does not describe a TPCNet; "
-            "give one that tpcnet wrote, or one of the authors' .pth files"
-        ) from error
+    remedy = "give one that tpcnet wrote, or one of the authors' .pth files"
+    with explaining_damage(f"{path} is not a tpcnet checkpoint", remedy):
+        if "tpcnet" not in metadata:
+            raise ValueError("it does not describe a TPCNet")
+        fields = read_description(path, metadata["tpcnet"], CHECKPOINT_FORMAT)
+        return as_record(_CheckpointDescription, fields).config
 
 
-def check_format(path: Path, found: int, supported: int) -> None:
-    if found > supported:
-        raise ModelError(
-            f"{path} has format version {found}, and this tpcnet reads up to {supported}; "
-            "upgrade tpcnet"
-        )
+@dataclass(frozen=True)
+class _CheckpointDescription:
+    config: ModelConfig

@@ -8,14 +8,15 @@ from typing import Any, Literal
 import onnx
 from google.protobuf.message import DecodeError
 
-from tpcnet.core.config import ModelConfig
+from tpcnet.core.config import ModelConfig, padded_side
 from tpcnet.core.files import write_atomically
-from tpcnet.core.sources import check_format
+from tpcnet.core.stored import as_record, explaining_damage, read_description
 from tpcnet.errors import ModelError
 from tpcnet.graph.migration import bound_invariant
 
 GRAPH_FORMAT = 1
 INPUT, OUTPUT = "image", "enhanced"
+GRAPH_PRECISIONS = ("fp32", "fp16", "int8")
 _METADATA_KEY = "tpcnet"
 
 
@@ -24,15 +25,20 @@ class GraphInfo:
     config: ModelConfig
     weights_sha256: str
     form: Literal["simplified", "plain", "blocked"] = "simplified"
-    precision: str = "fp32"
+    precision: str = "fp32"  # one of GRAPH_PRECISIONS
     uint8: bool = False  # N×H×W×3 bytes of any size, in place of N×3×H×W floats
     size: tuple[int, int] | None = None  # None: batch, height and width are all free
 
+    def __post_init__(self) -> None:
+        if self.precision not in GRAPH_PRECISIONS:
+            raise ValueError(f"unknown precision {self.precision!r}")
+        if self.size and min(self.size) < 1:
+            raise ValueError("each side of the size must be 1 or more")
+
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> "GraphInfo":
-        fields = fields | {"config": ModelConfig.from_dict(fields["config"])}
-        fields["size"] = fields["size"] and tuple(fields["size"])
-        return cls(**fields)
+        """Raises `ValueError` for fields that do not describe a graph."""
+        return as_record(cls, fields)
 
 
 @dataclass(frozen=True)
@@ -89,20 +95,42 @@ def parse_graph(content: bytes, path: Path) -> Graph:
         proto = onnx.load_model_from_string(content)
     except DecodeError as error:
         raise ModelError(f"{path} is truncated or is not ONNX; export it again") from error
-    try:
-        fields = json.loads(
-            {entry.key: entry.value for entry in proto.metadata_props}[_METADATA_KEY]
-        )
-        check_format(path, fields.pop("format_version"), GRAPH_FORMAT)
-        info = GraphInfo.from_dict(fields)
-    except (KeyError, TypeError, ValueError) as error:
-        raise ModelError(
-            f"{path} does not carry tpcnet's metadata; make the graph with `tpcnet export`"
-        ) from error
+    metadata = {entry.key: entry.value for entry in proto.metadata_props}
+    remedy = "make the graph with `tpcnet export`"
+    if _METADATA_KEY not in metadata:
+        raise ModelError(f"{path} does not carry tpcnet's metadata; {remedy}")
     if any(map(onnx.external_data_helper.uses_external_data, proto.graph.initializer)):
         raise ModelError(f"{path} keeps its weights in other files; save it as one file")
+    with explaining_damage(f"the metadata of {path} is wrong", remedy):
+        fields = read_description(path, metadata[_METADATA_KEY], GRAPH_FORMAT)
+        graph = Graph(proto, GraphInfo.from_dict(fields))
+        _check_precision(graph)
+        _check_input(graph)
     bound_invariant(proto)
-    return Graph(proto, info)
+    return graph
+
+
+def _check_precision(graph: Graph) -> None:
+    """It picks the parity gate, so a false one would let a wrong result pass."""
+    is_int8 = any(node.op_type == "DequantizeLinear" for node in graph.proto.graph.node)
+    found = "int8" if is_int8 else "fp16" if graph.has_half else "fp32"
+    if found != graph.info.precision:
+        raise ValueError(f"it says {graph.info.precision}, and the graph is {found}")
+
+
+def _check_input(graph: Graph) -> None:
+    info, inputs = graph.info, graph.proto.graph.input
+    tensor = next((each.type.tensor_type for each in inputs if each.name == INPUT), None)
+    if tensor is None:
+        raise ValueError(f"the graph has no input named {INPUT!r}")
+    if (tensor.elem_type == onnx.TensorProto.UINT8) != info.uint8:
+        raise ValueError(f"it says that the input is {'' if info.uint8 else 'not '}uint8")
+    shape = [max(0, dim.dim_value) for dim in tensor.shape.dim]  # 0 for a free dimension
+    sides = info.size or (0, 0)
+    if shape[1:] != ([*sides, 3] if info.uint8 else [3, *map(padded_side, sides)]):
+        claimed = "images of {}x{}".format(*info.size) if info.size else "any size"
+        found = "x".join(str(each or "any") for each in shape)
+        raise ValueError(f"it says that the graph takes {claimed}, and the input is {found}")
 
 
 def scope_of(node: onnx.NodeProto) -> str:

@@ -63,7 +63,8 @@ def load_checkpoint(
         raise ModelError(f"{source.path} is not a checkpoint; give a .safetensors or .pth file")
     if output_gain is not None:
         config = replace(config, output_gain=output_gain)
-    _check_tensors(source.path, tensors, model := _blank(config))
+    _check_tensors(source.path, tensors, config)
+    model = _blank(config)
     model.load_state_dict(tensors)
     model.eval()
     is_assumed = source.kind == "pth" and colour_space is None and config.colour_space == "ycbcr"
@@ -118,20 +119,29 @@ def _read_authors_tensors(path: Path) -> dict[str, Tensor]:
     return {our_key(str(key)): value for key, value in content.items() if torch.is_tensor(value)}
 
 
-def _check_tensors(path: Path, tensors: Mapping[str, Tensor], model: TPCNet) -> None:
-    expected = model.state_dict()
+def tensor_faults(tensors: Mapping[str, Tensor], config: ModelConfig) -> str:
+    """How they differ from the weights of such a network. Empty if they do not."""
+    # Shapes without storage: a small file may claim widths that would take gigabytes.
+    with torch.device("meta"), warnings.catch_warnings(action="ignore"):
+        expected = TPCNet(config).state_dict()
     shared = expected.keys() & tensors.keys()
     faults = {
         "missing": expected.keys() - shared,
         "unknown": tensors.keys() - shared,
         "of the wrong shape": {key for key in shared if tensors[key].shape != expected[key].shape},
+        "not floating point": {key for key in shared if not tensors[key].is_floating_point()},
     }
-    if any(faults.values()):
-        found = (f"{len(keys)} {kind} ({min(keys)}, ...)" for kind, keys in faults.items() if keys)
+    return "; ".join(
+        f"{len(keys)} {kind} ({min(keys)}, ...)" for kind, keys in faults.items() if keys
+    )
+
+
+def _check_tensors(path: Path, tensors: Mapping[str, Tensor], config: ModelConfig) -> None:
+    if faults := tensor_faults(tensors, config):
         raise ModelError(
-            f"{path} is not a TPCNet checkpoint; its tensors differ: {'; '.join(found)}. "
+            f"{path} is not a TPCNet checkpoint; its tensors differ: {faults}. "
             "Give weights that were trained for TPCNet"
         )
     for key, tensor in tensors.items():
-        if not tensor.isfinite().all():
+        if not tensor.float().isfinite().all():
             raise ModelError(f"{path} has NaN or infinity in {key}; use an earlier checkpoint")

@@ -18,6 +18,10 @@ def log_normalise(energy: Tensor) -> Tensor:
     return normalised.clamp(-INVARIANT_BOUND, INVARIANT_BOUND)
 
 
+def _radius_for(sigma: float) -> int:
+    return math.ceil(3 * sigma + 0.5)
+
+
 class ColourInvariant(nn.Module):
     mix: Tensor
 
@@ -27,14 +31,14 @@ class ColourInvariant(nn.Module):
         mix = torch.tensor(GAUSSIAN_COLOUR_MODEL)[:, :, None, None]
         self.register_buffer("mix", mix, persistent=False)
         # The filters' size follows a weight. Held as a plain number, it lets the network export.
-        self.update_radius()
+        self.radius = _radius_for(sigma=1.0)
         self.register_load_state_dict_post_hook(_update_radius_after_load)
 
     def sigma(self) -> Tensor:
         return 2 ** self.scale.clamp(-2.5, 2.5)
 
     def update_radius(self) -> None:
-        self.radius = math.ceil(3 * self.sigma().item() + 0.5)
+        self.radius = _radius_for(self.sigma().item())
 
     def train(self, mode: bool = True) -> Self:
         self.update_radius()

@@ -25,8 +25,9 @@ from tpcnet.training.data.store import PairStore
 from tpcnet.training.data.variety import vary
 from tpcnet.training.job import Job
 from tpcnet.training.learner import Learner, fresh_model, has_fast_bf16
+from tpcnet.training.progress import Progress
 from tpcnet.training.recipe import Recipe
-from tpcnet.training.state import Progress, State, load_state, save_state
+from tpcnet.training.state import State, explaining_damaged_state, load_state, save_state
 from tpcnet.training.validation import WELL_LIT, plot_curves, validate
 
 log = logging.getLogger(__name__)
@@ -86,7 +87,8 @@ class _Run:
         self.learner = Learner(model, self.recipe, cluster.device, bf16=bf16, compiled=job.compiled)
         self.progress = saved.progress if saved else Progress()
         if saved:
-            self.learner.restore(saved.groups)
+            with explaining_damaged_state(job.state_path):
+                self.learner.restore(saved.groups)
         if saved is None or _length(saved.recipe) != _length(self.recipe):
             by_epochs = self.recipe.epochs * self.steps_per_epoch
             self.progress.total_steps = max(self.progress.step, self.recipe.steps or by_epochs)

@@ -1,13 +1,12 @@
 """Muon for the dense convolutions and Adam for the rest, or Adam alone, as one object."""
 
-from typing import Any
-
 import torch
 from torch import Tensor, nn
 
 from tpcnet.training.recipe import Recipe
 
 _SMALLEST_MATRIX_SIDE = 8  # below it lie depthwise kernels and the layers that touch pixels
+_ADAM_STATE, _MUON_STATE = ("step", "exp_avg", "exp_avg_sq"), ("momentum_buffer",)
 
 
 def _as_matrix(kernel: Tensor) -> Tensor:
@@ -63,12 +62,27 @@ class Optimiser:
         }
 
     def restore(self, tensors: dict[str, Tensor]) -> None:
-        states: list[dict[int, dict[str, Any]]] = [{} for _ in self._parts]
-        for key, value in tensors.items():
-            part_index, index, name = key.split(".")
-            parameter = self._parts[int(part_index)].param_groups[0]["params"][int(index)]
-            if value.shape == parameter.shape:  # fused Adam needs the parameter's own strides
-                value = torch.empty_like(parameter).copy_(value)
-            states[int(part_index)].setdefault(int(index), {})[name] = value
-        for part, state in zip(self._parts, states, strict=True):
+        """Raises `ValueError` for tensors that are not the state of these parameters."""
+        left = dict(tensors)
+        for part_index, part in enumerate(self._parts):
+            names = _ADAM_STATE if isinstance(part, torch.optim.Adam) else _MUON_STATE
+            state = {}
+            for index, parameter in enumerate(part.param_groups[0]["params"]):
+                keys = {name: f"{part_index}.{index}.{name}" for name in names}
+                if left.keys().isdisjoint(keys.values()):  # it has had no gradient yet
+                    continue
+                # Fused Adam needs the parameter's own strides.
+                state[index] = {
+                    name: _take(left, key, torch.empty(()) if name == "step" else parameter)
+                    for name, key in keys.items()
+                }
             part.load_state_dict(part.state_dict() | {"state": state})
+        if left:
+            raise ValueError(f"unknown tensor optimiser/{min(left)}")
+
+
+def _take(tensors: dict[str, Tensor], key: str, like: Tensor) -> Tensor:
+    value = tensors.pop(key, None)
+    if value is None or value.shape != like.shape:
+        raise ValueError(f"optimiser/{key} is missing or of the wrong shape")
+    return torch.empty_like(like).copy_(value)

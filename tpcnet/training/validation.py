@@ -13,7 +13,7 @@ from tpcnet.media.pairs import Pair
 from tpcnet.media.sheets import thumbnail, write_sheet
 from tpcnet.model import TPCNet
 from tpcnet.training.data.store import load_rgb
-from tpcnet.training.state import Progress
+from tpcnet.training.progress import Progress
 
 WELL_LIT = "well lit"
 _PAIRS_PER_SET = 8

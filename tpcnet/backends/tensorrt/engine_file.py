@@ -8,7 +8,8 @@ from typing import Any
 
 from tpcnet.backends.tensorrt.profile import Profile
 from tpcnet.core.files import sha256, write_atomically, write_json
-from tpcnet.core.sources import DEFAULT_GRAPH, check_format
+from tpcnet.core.sources import DEFAULT_GRAPH
+from tpcnet.core.stored import check_format
 from tpcnet.errors import ModelError
 from tpcnet.graph import GraphInfo
 from tpcnet.graph.interface import size_in

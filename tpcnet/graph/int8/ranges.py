@@ -1,16 +1,16 @@
 """What calibration finds: the layers that go to INT8, each with the range of its input."""
 
-import json
-import math
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tpcnet.core.files import write_json
-from tpcnet.core.sources import DEFAULT_RANGES, check_format
+from tpcnet.core.sources import DEFAULT_RANGES
+from tpcnet.core.stored import as_record, explaining_damage, read_description
 from tpcnet.errors import ModelError, UnavailableError
 from tpcnet.graph import Graph
 
 RANGES_FORMAT = 1
+_LARGEST_RANGE = 127 * 65504.0  # in an engine, a 127th of it is held in FP16
 
 
 @dataclass(frozen=True)
@@ -38,14 +38,13 @@ def ranges_for(graph: Graph, path: Path | None = None) -> Ranges:
 
 
 def _load(path: Path) -> Ranges:
-    try:
-        fields = json.loads(path.read_bytes())
-        check_format(path, fields.pop("format_version"), RANGES_FORMAT)
-        ranges = Ranges(**fields)
-        if not ranges.layers or not all(0 < each < math.inf for each in ranges.layers.values()):
-            raise ValueError("each range must be a number above 0")
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise ModelError(
-            f"{path} does not hold INT8 ranges ({error}); write it again with --save-ranges"
-        ) from error
+    remedy = "write it again with --save-ranges"
+    if not path.is_file():
+        raise ModelError(f"there is no file of INT8 ranges at {path}; {remedy}")
+    with explaining_damage(f"{path} does not hold INT8 ranges", remedy):
+        ranges = as_record(Ranges, read_description(path, path.read_bytes(), RANGES_FORMAT))
+        if not ranges.layers:
+            raise ValueError("it names no layer")
+        if not all(0 < each <= _LARGEST_RANGE for each in ranges.layers.values()):
+            raise ValueError(f"each range must be above 0 and at most {_LARGEST_RANGE:.0f}")
     return ranges
