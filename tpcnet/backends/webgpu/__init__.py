@@ -18,7 +18,8 @@ __all__ = ["BYTES_PER_PIXEL", "DISTRIBUTIONS", "Adapter", "adapter", "load", "pr
 log = logging.getLogger(__name__)
 
 DISTRIBUTIONS = ("onnxruntime-ep-webgpu", "onnxruntime")
-BYTES_PER_PIXEL = {"fp16": 2600, "fp32": 4000}
+# What the driver is asked for. It is twice a CPU's, since a buffer serves only maps of its size.
+BYTES_PER_PIXEL = {"fp16": 2850, "fp32": 5400}
 
 
 def precisions(device: str) -> tuple[str, ...]:

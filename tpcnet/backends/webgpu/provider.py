@@ -23,6 +23,8 @@ _OPTIONS = {
     # The default cache rounds sizes up, and keeps no buffer over 160 MB: each such map would be
     # allocated anew, and be freed only when the GPU has caught up.
     "storageBufferCacheMode": "simple",
+    # A buffer is free again only once its commands are submitted. 16 would take 30% more memory.
+    "maxNumPendingDispatches": "2",
     # Left out, it turns validation off, and a failed allocation would go unnoticed.
     "validationMode": "basic",
 }
@@ -64,6 +66,8 @@ def provider() -> Provider:
     def devices() -> list[Any]:
         return [d for d in onnxruntime.get_ep_devices() if d.ep_name == plugin.get_ep_name()]
 
+    # Or each failed allocation would print a line, and a run has hundreds.
+    onnxruntime.set_default_logger_severity(4)
     if not devices():  # the program may have registered it
         onnxruntime.register_execution_provider_library("tpcnet-webgpu", plugin.get_library_path())
     # Which of them does not matter: the options choose the adapter.

@@ -2,15 +2,16 @@
 
 import functools
 import math
-import re
 import threading
 import weakref
-from typing import Any, ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar, TypeVar
 
 from onnx import helper
 
 from tpcnet.backends.onnxruntime import SessionRunner
 from tpcnet.backends.webgpu.adapters import adapter
+from tpcnet.backends.webgpu.failures import explained
 from tpcnet.backends.webgpu.provider import provider
 from tpcnet.core.config import padded_side
 from tpcnet.core.pixels import Image
@@ -22,7 +23,8 @@ from tpcnet.graph.session import shapes_of
 
 _PROBE = (64, 64)
 _PIXELS_IN_WORKGROUP = 32  # of a convolution
-_OUT_OF_MEMORY = re.compile(r"out.of.(\w+.)?memory|Invalid Buffer|bad.alloc", re.IGNORECASE)
+
+Result = TypeVar("Result")
 
 
 class WebGpuRunner(SessionRunner):
@@ -35,8 +37,10 @@ class WebGpuRunner(SessionRunner):
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
+        # One thread, since the CPU only does arithmetic on sizes.
+        start = functools.partial(super().__init__, graph, 1, provider())
         with self._device_lock:
-            super().__init__(graph, 1, provider())  # the CPU only does arithmetic on sizes
+            self._on_device(start)
             self._all.add(self)
             _refuse_pixels_on_cpu(graph, self._session)
 
@@ -48,7 +52,7 @@ class WebGpuRunner(SessionRunner):
                 "once; use a smaller size, or another backend"
             )
         with self._device_lock:
-            return super().run(*inputs)
+            return self._on_device(functools.partial(super().run, *inputs))
 
     def largest_batch(self, height: int, width: int) -> int:
         """Past either limit the provider splits buffers or dispatches, in some shaders only."""
@@ -63,6 +67,18 @@ class WebGpuRunner(SessionRunner):
         with self._device_lock:
             for runner in self._all:
                 SessionRunner.release(runner)
+
+    def _on_device(self, work: Callable[[], Result]) -> Result:
+        """A failure spoils the device: it is lost, or its cache holds buffers that do not exist."""
+        try:
+            return work()
+        except Exception as error:  # the provider's exceptions share no narrower base
+            failure = explained(error)
+            if failure is None:
+                raise
+        # Only here is the error gone, and with its traceback the last hold on the session.
+        self.release()
+        raise failure
 
     @functools.cached_property
     def _largest_map(self) -> tuple[tuple[int, ...], int]:
