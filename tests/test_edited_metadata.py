@@ -155,13 +155,14 @@ def test_claimed_widths_take_no_memory(checkpoint, folder):
     safetensors.torch.save_file(tensors, path, {"tpcnet": json.dumps(description)})
     program = f"""
 from tpcnet import ModelError
-from tpcnet.bench.worker import peak_memory
 from tpcnet.model import load_checkpoint
-before = peak_memory("cpu")
+def peak():
+    return 1024 * int(open("/proc/self/status").read().partition("VmHWM:")[2].split()[0])
+before = peak()
 try:
     load_checkpoint({str(path)!r})
 except ModelError as error:
-    print(peak_memory("cpu") - before, error)
+    print(peak() - before, error)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "of the wrong shape" in done.stdout, done.stderr

@@ -96,7 +96,7 @@ def test_a_graph_outside_its_gate_is_not_written(monkeypatch, graph, tmp_path):
 
 def test_what_fails_only_at_its_own_size_is_not_written(monkeypatch, unbounded, tmp_path):
     monkeypatch.setattr("tpcnet.workflows.export.traced", lambda *_: unbounded)
-    with pytest.raises(ParityError, match=r"(?s)not written.*720x1280.*passed at small sizes"):
+    with pytest.raises(ParityError, match=r"(?s)720x1280.*not written.*passed at small sizes"):
         export(locate(None), tmp_path / "a.onnx", size=(720, 1280), precision="fp16")
     assert not (tmp_path / "a.onnx").exists()
 

@@ -5,17 +5,16 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import zip_longest
 
 import numpy as np
 
 from tpcnet.backends import Choice
 from tpcnet.core.hardware import cpu_name
-from tpcnet.core.pixels import Image, Runner, run_on_images, to_unit
+from tpcnet.core.pixels import Image, Runner, run_on_images
 from tpcnet.errors import GpuError, ModelError, ParityError, TPCNetError, UnavailableError
 from tpcnet.graph import GraphInfo
-from tpcnet.parity.gates import Parity, describe_gate, measure
-from tpcnet.parity.probes import dark_photo, extreme_frames
+from tpcnet.parity.findings import enforce, judge_each
+from tpcnet.parity.probes import Case, dark_photo, extreme_frames
 
 log = logging.getLogger(__name__)
 
@@ -33,11 +32,13 @@ class Trial:
         size = (info and info.size) or _SIZE
         self._load, self._takes_bytes = load, bool(info and info.uint8)
         self.was_disturbed = False  # by a failure that may pass, such as a full GPU
-        self._photos = [dark_photo(size, exposure)[None] for exposure in _EXPOSURES]
-        self._extremes = [case.images for case in extreme_frames(size)]
+        self._photos = [
+            Case("the sample photo", dark_photo(size, each)[None]) for each in _EXPOSURES
+        ]
+        self._extremes = extreme_frames(size)
         self._has_judge, self._judge_rounds = bool(judge), bool(info and info.precision != "fp32")
         self._expected = [
-            run_on_images(judge, photo, self._takes_bytes) for photo in self._photos if judge
+            run_on_images(judge, photo.images, self._takes_bytes) for photo in self._photos if judge
         ]
         if not all(np.isfinite(each).all() for each in self._expected):
             raise ModelError(
@@ -83,7 +84,7 @@ class Trial:
             f"none of {', '.join(map(str, options))} works ({failures[-1]}); see tpcnet info"
         )
 
-    def _checked_seconds(self, option: Choice, extremes: list[Image]) -> float:
+    def _checked_seconds(self, option: Choice, extremes: list[Case]) -> float:
         """Raises `ParityError` for an option that misses its gate."""
         # A looser gate could hide that a backend misreads the graph. A GPU is spared this, since
         # another engine takes minutes to build.
@@ -91,31 +92,18 @@ class Trial:
         if self._has_judge and is_lowered and option.device == "cpu":
             self._checked_seconds(replace(option, precision="fp32"), [])
         results, seconds = self._run(option, self._photos + extremes)
-        if self._expected and (miss := self._first_miss(results, option.precision)):
+        if self._expected:
+            cases, expected = self._photos + extremes, [*self._expected, *[None] * len(extremes)]
+            findings = judge_each(cases, results, expected, option.precision, self._judge_rounds)
             remedy = "use --precision fp32" if is_lowered else _remedy_for_misreading(option)
-            raise ParityError(
-                f"{option} is outside the {describe_gate(option.precision)} for this model: "
-                f"{miss}; {remedy}"
-            )
+            enforce(findings, str(option), remedy)
         return seconds
 
-    def _first_miss(self, results: list[Image], precision: str) -> Parity | None:
-        """Results beyond the expected ones need only be finite."""
-        for found, expected in zip_longest(results, self._expected):
-            wanted = to_unit(found if expected is None else expected)
-            if self._takes_bytes:  # the expected ones were rounded to bytes too
-                wanted = wanted + (to_unit(found) - wanted).clip(-0.5 / 255, 0.5 / 255)
-            # Two that both round may each be a gate's width from the truth, on opposite sides.
-            judged = (to_unit(found) + wanted) / 2 if self._judge_rounds else found
-            if not (parity := measure(judged, wanted)).passes(precision):
-                return parity
-        return None
-
-    def _run(self, option: Choice, frames: list[Image]) -> tuple[list[Image], float]:
+    def _run(self, option: Choice, frames: list[Case]) -> tuple[list[Image], float]:
         runner, results, seconds = self._load(option), [], []
         for frame in frames:
             started = time.perf_counter()
-            results.append(run_on_images(runner, frame, self._takes_bytes))
+            results.append(run_on_images(runner, frame.images, self._takes_bytes))
             seconds.append(time.perf_counter() - started)
         return results, min(seconds)
 

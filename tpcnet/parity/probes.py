@@ -2,7 +2,7 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyvips
@@ -20,8 +20,12 @@ _MOST_CHECKED_PIXELS = 2160 * 3840
 @dataclass(frozen=True)
 class Case:
     name: str
-    images: Image  # N×H×W×3
+    images: Image = field(repr=False)  # N×H×W×3
     is_photo: bool = True  # other frames need only come out finite
+
+    def __str__(self) -> str:
+        count, height, width, _ = self.images.shape
+        return f"{self.name} ({count} of {height}x{width})"
 
 
 def fit(photo: Image, size: tuple[int, int]) -> Image:

@@ -6,13 +6,11 @@ from functools import partial
 import torch
 
 from tpcnet.core.pixels import Image, Runner, run_on_images
-from tpcnet.errors import ParityError
 from tpcnet.graph import Graph
 from tpcnet.graph.session import Evaluator
 from tpcnet.model import TPCNet
 from tpcnet.parity.divergence import SPREAD_OUT, first_divergence
-from tpcnet.parity.findings import Enhance, Finding, compare
-from tpcnet.parity.gates import describe_gate
+from tpcnet.parity.findings import Enhance, Finding, compare, enforce
 from tpcnet.parity.probes import Case
 
 
@@ -35,18 +33,13 @@ def check_graph(graph: Graph, reference: TPCNet, cases: list[Case]) -> Iterator[
 
 
 def require_parity(graph: Graph, reference: TPCNet, cases: list[Case]) -> list[Finding]:
-    findings = []
-    for finding in check_graph(graph, reference, cases):
-        if not finding.passed:
-            where = first_divergence(graph, reference, finding.case.images)
-            raise refusal(graph, finding, str(where or SPREAD_OUT))
-        findings.append(finding)
-    return findings
+    def culprit(case: Case) -> object:
+        return first_divergence(graph, reference, case.images) or SPREAD_OUT
+
+    return enforce(check_graph(graph, reference, cases), "the graph", remedy_for(graph), culprit)
 
 
-def refusal(graph: Graph, finding: Finding, clue: str) -> ParityError:
+def remedy_for(graph: Graph) -> str:
+    """For a graph that missed its gate while it was exported."""
     remedy = "use FP32" if graph.info.precision != "fp32" else "try --plain or --backend torch"
-    return ParityError(
-        f"the graph is outside the {describe_gate(graph.info.precision)}, and was not "
-        f"written; {remedy} for these weights\n  {finding}\n  {clue}"
-    )
+    return f"it was not written, so {remedy} for these weights"

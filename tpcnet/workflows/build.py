@@ -1,10 +1,8 @@
 """Checking, on the CPU, the graph that an engine is about to be built from."""
 
 from tpcnet.core.sources import ModelSource
-from tpcnet.errors import ParityError
 from tpcnet.graph import Graph
-from tpcnet.parity.findings import Finding
-from tpcnet.parity.gates import describe_gate
+from tpcnet.parity.findings import Finding, enforce
 from tpcnet.parity.probes import Case, full_size_cases, standard_cases
 from tpcnet.workflows.stand_in import check_against_stand_in
 
@@ -18,14 +16,7 @@ def check_for_engine(
         return []
     small = standard_cases(None, False, photos) if changed and not fixed else []
     cases = small + full_size_cases(largest, photos, fixed)
-    findings, precision = (
-        check_against_stand_in(lowered, given, source, cases),
-        lowered.info.precision,
-    )
-    if failed := next((finding for finding in findings if not finding.passed), None):
-        remedy = "use other weights" if precision == "fp32" else "build from an FP32 graph, in FP32"
-        raise ParityError(
-            f"this graph is outside the {describe_gate(precision)}, and no engine was built; "
-            f"{remedy}\n  {failed}"
-        )
-    return findings
+    in_fp32 = lowered.info.precision == "fp32"
+    remedy = "use other weights" if in_fp32 else "build from an FP32 graph, in FP32"
+    findings = check_against_stand_in(lowered, given, source, cases)
+    return enforce(findings, "this graph", f"no engine was built, so {remedy}")

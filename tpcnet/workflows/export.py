@@ -10,10 +10,12 @@ from tpcnet.graph.blocked import blocked, with_equal_shapes
 from tpcnet.graph.finishing import finish
 from tpcnet.graph.int8.ranges import Ranges
 from tpcnet.model.checkpoint import load_source
-from tpcnet.parity.findings import Finding
+from tpcnet.parity.findings import Finding, enforce
 from tpcnet.parity.probes import FULL_HD, Case, full_size_cases, standard_cases
-from tpcnet.parity.reference import refusal, require_parity
+from tpcnet.parity.reference import remedy_for, require_parity
 from tpcnet.workflows.stand_in import check_against_stand_in
+
+_ONLY_WHEN_LARGE = "it passed at small sizes"
 
 
 def export(
@@ -48,9 +50,7 @@ def export(
     graph = made_for(None)
     findings = require_parity(graph, reference, standard_cases(None, False, photos))
     graph = made_for(size) if size else graph
-    for finding in check_against_stand_in(graph, exact, source, full_size):
-        if not finding.passed:
-            raise refusal(graph, finding, "it passed at small sizes")
-        findings.append(finding)
+    at_full_size = check_against_stand_in(graph, exact, source, full_size)
+    findings += enforce(at_full_size, "the graph", remedy_for(graph), lambda _: _ONLY_WHEN_LARGE)
     graph.save(output)
     return graph, findings

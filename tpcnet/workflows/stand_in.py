@@ -5,30 +5,29 @@ on the fastest CPU backend that takes it, which shares no code with the evaluato
 """
 
 import contextlib
+from collections.abc import Iterator
 from functools import partial
 
 from tpcnet.backends import Choice, backend_named
-from tpcnet.core.pixels import Image, Runner, run_on_images
+from tpcnet.core.pixels import Image, Runner, run_on_images, to_unit
 from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError
 from tpcnet.graph import Graph
 from tpcnet.graph.interface import without_ends
 from tpcnet.graph.session import Evaluator
-from tpcnet.parity.findings import Finding, judge
+from tpcnet.parity.findings import Finding, judge_each
 from tpcnet.parity.probes import Case
 
 
 def check_against_stand_in(
     graph: Graph, exact: Graph, source: ModelSource, cases: list[Case]
-) -> list[Finding]:
+) -> Iterator[Finding]:
     """An `exact` that is FP16 itself cannot stand in, so then results need only be finite."""
     # One runtime at a time, since at 4K each takes gigabytes.
     expected = _expected(exact, source, cases)
     evaluator = Evaluator(graph)
-    return [
-        judge(case, evaluator.enhance(case.images), each, graph.info.precision)
-        for case, each in zip(cases, expected, strict=True)
-    ]
+    results = (evaluator.enhance(case.images) for case in cases)
+    return judge_each(cases, results, expected, graph.info.precision)
 
 
 def _expected(exact: Graph, source: ModelSource, cases: list[Case]) -> list[Image | None]:
@@ -37,7 +36,7 @@ def _expected(exact: Graph, source: ModelSource, cases: list[Case]) -> list[Imag
         return [None] * len(cases)
     runner = _fastest(exact, source) if exact.info.precision == "fp32" else Evaluator(exact)
     enhance = partial(run_on_images, runner, takes_bytes=exact.info.uint8)
-    return [enhance(case.images) if case.is_photo else None for case in cases]
+    return [to_unit(enhance(case.images)) if case.is_photo else None for case in cases]
 
 
 def _fastest(exact: Graph, source: ModelSource) -> Runner:

@@ -15,11 +15,10 @@ from tpcnet.compiler.cpu.reader import Program
 from tpcnet.compiler.cpu.target import TARGETS, Target, usable_targets
 from tpcnet.core.files import replacing
 from tpcnet.core.pixels import run_on_images
-from tpcnet.errors import ParityError, UnavailableError
+from tpcnet.errors import UnavailableError
 from tpcnet.graph import Graph
 from tpcnet.graph.session import Evaluator
-from tpcnet.parity.findings import Finding, compare
-from tpcnet.parity.gates import describe_gate
+from tpcnet.parity.findings import Finding, compare, enforce
 from tpcnet.parity.probes import standard_cases
 
 INTERFACE = 1  # of `module.ENTRIES`; `engines/src/fused.cpp` refuses any other
@@ -34,14 +33,10 @@ def build_library(graph: Graph, path: Path) -> dict[Target, list[Finding]]:
         exact = Evaluator(graph)
         findings = {target: _check(graph, target, library, exact) for target in usable_targets()}
         for target, found in findings.items():
-            if not (failed := [str(each) for each in found if not each.passed]):
-                continue
             if not target.bf16:
-                raise ParityError(
-                    f"the {target.name} kernels are outside the {describe_gate('fp32')} "
-                    f"({failed[0]}); give the C++ library the .onnx file"
-                )
-            _link({each: code for each, code in objects.items() if each != target}, draft)
+                enforce(found, f"the {target.name} code", "give the C++ library the .onnx file")
+            elif not all(each.passed for each in found):
+                _link({each: code for each, code in objects.items() if each != target}, draft)
     return findings
 
 
