@@ -10,7 +10,7 @@ from hypothesis import settings
 from onnx import numpy_helper
 
 import tpcnet  # noqa: F401 (turns telemetry off before any test imports a runtime)
-from tpcnet.backends.tensorrt.builder import LIBRARIES
+from tpcnet.backends.tensorrt.library import LIBRARIES
 from tpcnet.cli import main
 from tpcnet.core.config import ModelConfig
 from tpcnet.core.hardware import gpu_problem

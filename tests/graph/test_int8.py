@@ -7,14 +7,13 @@ from google.protobuf import text_format
 from onnx import numpy_helper
 from tritonclient.grpc import model_config_pb2
 
+from tests.backends.tensorrt.building import real_engine
 from tpcnet import Enhancer, ModelError, UnavailableError
 from tpcnet.backends import openvino
-from tpcnet.backends.tensorrt.builder import build_engine, import_library
 from tpcnet.backends.tensorrt.lowering import for_gpu
-from tpcnet.backends.tensorrt.profile import make_profile
 from tpcnet.core.config import ModelConfig
 from tpcnet.core.pixels import to_network, to_unit
-from tpcnet.core.sources import DEFAULT_GRAPH, DEFAULT_RANGES, SAMPLE_PHOTO
+from tpcnet.core.sources import DEFAULT_RANGES, SAMPLE_PHOTO
 from tpcnet.graph import load_graph
 from tpcnet.graph.finishing import finish
 from tpcnet.graph.int8 import arithmetic
@@ -93,7 +92,7 @@ def test_a_real_int8_engine_builds_with_fp16_around_it(cli, tmp_path):
 def test_an_int8_engine_of_bytes_and_any_size_builds(graph):
     lowered = for_gpu(finish(graph, None, "int8", uint8=True), "int8")
     assert lowered.has_half
-    engine = build_engine(import_library(), lowered, make_profile(lowered.info), DEFAULT_GRAPH)
+    engine = real_engine(lowered, "int8")
     assert len(engine.plan) > 2_000_000
 
 

@@ -3,12 +3,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.backends.tensorrt.building import real_engine
 from tpcnet import Enhancer, ImageError
-from tpcnet.backends.tensorrt.builder import build_engine, import_library
-from tpcnet.backends.tensorrt.lowering import for_gpu
-from tpcnet.backends.tensorrt.profile import make_profile
 from tpcnet.core.pixels import psnr, to_network, to_unit
-from tpcnet.core.sources import DEFAULT_GRAPH
 from tpcnet.graph.finishing import finish
 from tpcnet.graph.statistics import measuring, measuring_first_scale, parts_of
 from tpcnet.inference import tiling
@@ -70,8 +67,7 @@ def test_other_exports_tile_too(precision, uint8, graph, tmp_path):
 
 @pytest.mark.parametrize("form", [measuring, measuring_first_scale, tiling.tile_form])
 def test_real_engines_build_for_tiles_and_video(form, graph):
-    lowered = for_gpu(form(graph), "fp16")
-    engine = build_engine(import_library(), lowered, make_profile(graph.info), DEFAULT_GRAPH)
+    engine = real_engine(form(graph), "fp16")
     assert len(engine.plan) > 3_000_000
 
 

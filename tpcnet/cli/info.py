@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from tpcnet.backends import PLACES, backend_named
-from tpcnet.backends.tensorrt.builder import import_library
 from tpcnet.backends.tensorrt.engine_file import load_engine
+from tpcnet.backends.tensorrt.library import import_library
 from tpcnet.cli.console import print_table
 from tpcnet.cli.options import add_checkpoint_options
 from tpcnet.core import hardware

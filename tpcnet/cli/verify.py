@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tpcnet.backends import GraphRunner
+from tpcnet.backends.tensorrt.profile import Profile
 from tpcnet.cli.options import add_runtime_options, make_enhancer
 from tpcnet.core.pixels import run_on_images
 from tpcnet.core.sources import locate
@@ -58,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
     reference = _reference(options, model.info)
     cases = standard_cases(model.info.size if model.info else None, not options.quick, photos)
     if model.engine and not model.engine.info.size:
-        cases = within_sizes(cases, model.engine.profile.smallest, model.engine.profile.largest)
+        cases = within_profiles(cases, model.engine.profiles)
     print(f"{source.path}, by the {describe_gate(precision)}:")
     failures = []
     for finding in check(enhance, precision, reference, cases):
@@ -74,6 +75,11 @@ def run(options: argparse.Namespace) -> int:
     print(_culprit(model, enhancer, reference, failures[0].case))
     print(f"FAILED on {len(failures)} of {len(cases)}")
     return 1
+
+
+def within_profiles(cases: list[Case], profiles: list[Profile]) -> list[Case]:
+    """Each profile has kernels of its own, so each gets every case."""
+    return [each for at in profiles for each in within_sizes(cases, at.smallest, at.largest)]
 
 
 def _culprit(model: Model, enhancer: Enhancer | None, reference: "TPCNet", case: Case) -> str:

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from tpcnet.backends import GraphRunner, backend_named
 from tpcnet.core.config import padded_side
 from tpcnet.core.hardware import free_memory
-from tpcnet.errors import ImageError, TooLargeError, TPCNetError
+from tpcnet.errors import GpuMemoryError, ImageError, TooLargeError, TPCNetError
 from tpcnet.graph.interface import input_shape
 from tpcnet.inference.runtime import Runtime
 
@@ -22,6 +22,7 @@ MAX_PIXELS = 250_000_000
 _WHOLE_BYTES = 6_000_000_000  # a phone's 12 MP; past it, tiles cost little and spare the machine
 _TILE_BYTES = 1_500_000_000
 _SUNDRY_BYTES = 6_000_000  # the statistics, and the rows that are being finished
+_GPU_BUFFERS = 72  # bytes for each pixel: floats in and out, for the engine and two frames
 _SMALLEST_TILE = (320, 320)
 
 Fits = Callable[[int, int], bool]  # whether a tile of this height and width is within the limit
@@ -34,6 +35,13 @@ class Copies(IntEnum):
     BYTES = 3
     FLOATS = 24
     FLOATS_IN_TURN = 48  # the last frame's or tile's are still there
+
+
+class _Images(NamedTuple):
+    height: int  # padded, like the width
+    width: int
+    copies: Copies
+    activation_bytes: int = 0  # of the engine file's profile, where that runs them
 
 
 class _Need(NamedTuple):
@@ -52,7 +60,7 @@ class Capacity:
         if max_memory is not None and not 0 < max_memory < math.inf:
             raise TPCNetError(f"max_memory must be above 0, in GB, not {max_memory}")
         self.runtime, self._asked = runtime, max_memory and 1e9 * max_memory
-        self._held: dict[tuple[int, int, int, Copies], _Need] = {}  # since the last release
+        self._held: dict[tuple[int, _Images], _Need] = {}  # since the last release
         self._last_granted: float = 0
         self._ceiling = math.inf  # lowered for one job, when the system has refused it memory
 
@@ -71,8 +79,16 @@ class Capacity:
             count = 1
         if getattr(self.runtime.runner, "reports_full_memory", False):
             return count
-        if model.engine:
-            return min(count, self._engine_batch(height, width))
+        each = _Images(padded_side(height), padded_side(width), copies)
+        if model.engine and copies != Copies.FLOATS_IN_TURN:  # those go to another form
+            if profile := self.runtime.stored_profile(height, width, copies == Copies.BYTES):
+                count, known = min(count, profile.max_batch), profile.activation_bytes
+                return (
+                    self._make_room(count, each._replace(activation_bytes=known))
+                    if known
+                    else count
+                )
+            self._check_engine_can_be_built(height, width)
         if not (count := self._addressable(count, height, width)):
             if reason := self.runtime.why_fixed():
                 raise TooLargeError(
@@ -80,7 +96,7 @@ class Capacity:
                     f"and cannot be tiled: {reason}; use another backend or graph"
                 )
             return 0
-        return self._make_room(count, (padded_side(height), padded_side(width), copies))
+        return self._make_room(count, each)
 
     @contextmanager
     def for_tiles(self, result_bytes: int) -> Iterator[Fits]:
@@ -91,7 +107,7 @@ class Capacity:
 
         def needed(height: int, width: int) -> int:
             size = padded_side(height), padded_side(width)
-            return self._need(1, *size, Copies.FLOATS_IN_TURN).total
+            return self._need(1, _Images(*size, Copies.FLOATS_IN_TURN)).total
 
         if (least := needed(*_SMALLEST_TILE)) > allowed:
             raise ImageError(
@@ -111,7 +127,7 @@ class Capacity:
                 self._last_granted = 0
                 try:
                     return job()
-                except MemoryError:
+                except (MemoryError, GpuMemoryError):
                     if not self._last_granted:
                         raise
                 log.debug("the system refused %.2f GB", self._last_granted / 1e9)
@@ -129,13 +145,13 @@ class Capacity:
         most = runner.largest_batch(height, width) if isinstance(runner, GraphRunner) else None
         return count if most is None else min(count, most)
 
-    def _make_room(self, count: int, each: tuple[int, int, Copies]) -> int:
-        if held := self._held.get((count, *each)):
+    def _make_room(self, count: int, each: _Images) -> int:
+        if held := self._held.get((count, each)):
             self._last_granted = held.total
             return count
 
         def needed(count: int) -> int:
-            return self._need(count, *each).total
+            return self._need(count, each).total
 
         def most_within(allowed: float) -> int:
             if not count or needed(count) <= allowed:
@@ -144,6 +160,8 @@ class Capacity:
 
         reason = self.runtime.why_fixed()
         usual, share_of_free = (math.inf, 1) if reason else (_WHOLE_BYTES, 0.8)
+        if each.activation_bytes:  # whoever built the engine chose that size
+            usual = math.inf
         allowed = min(self._asked or usual, self._ceiling)
         if (count := most_within(allowed)) and not self._holds(count, each):
             room = allowed - sum(need.total for need in self._held.values())
@@ -151,7 +169,7 @@ class Capacity:
                 self.release()
                 count = most_within(allowed := min(allowed, share_of_free * self._free()))
             if count:
-                self._held[count, *each] = self._need(count, *each)
+                self._held[count, each] = self._need(count, each)
         if reason and not count:
             raise TooLargeError(
                 f"the image needs about {needed(1) / 1e9:.1f} GB on {self.runtime.choice}, "
@@ -161,15 +179,18 @@ class Capacity:
         self._last_granted = needed(count or 1)
         return count
 
-    def _holds(self, count: int, each: tuple[int, int, Copies]) -> bool:
-        if (count, *each) in self._held:
+    def _holds(self, count: int, each: _Images) -> bool:
+        if (count, each) in self._held:
             return True
-        block, rest = self._need(count, *each)
+        block, rest = self._need(count, each)
         return any(0 < block <= held.block and rest <= held.rest for held in self._held.values())
 
-    def _need(self, count: int, height: int, width: int, copies: Copies) -> _Need:
-        """For images of a padded size."""
+    def _need(self, count: int, each: _Images) -> _Need:
         runner, choice = self.runtime.runner, self.runtime.choice
+        height, width, copies, known = each
+        if engine_bytes := getattr(runner, "engine_bytes", None):
+            block = known or engine_bytes(count, height, width)
+            return _Need(block, count * height * width * _GPU_BUFFERS)
         if isinstance(runner, GraphRunner) and (block := runner.working_bytes(height, width)):
             return _Need(block, count * height * width * copies + _SUNDRY_BYTES)
         # Measured with the copies. The extra row and column are for edges, which thin images feel.
@@ -190,19 +211,14 @@ class Capacity:
                 f"and was given {height}x{width}; export it without --size"
             )
 
-    def _engine_batch(self, height: int, width: int) -> int:
+    def _check_engine_can_be_built(self, height: int, width: int) -> None:
         model = self.runtime.model
         assert model.engine
-        profile = model.engine.profile
-        size = (height, width) if model.takes_bytes else (padded_side(height), padded_side(width))
-        if profile.serves(size):
-            return profile.max_batch
-        too_large = size[0] > profile.largest[0] or size[1] > profile.largest[1]
-        reason = self.runtime.why_fixed() if too_large else "it is too small"
-        if reason is None:
-            return 0
-        raise ImageError(
-            f"{model.source.path} serves {profile}. {height}x{width} is outside that, and cannot "
-            f"be tiled: {reason}; build it again with --{'max' if too_large else 'min'}-size "
-            f"{height}x{width}"
-        )
+        if reason := self.runtime.why_fixed():
+            smallest = model.engine.profile.smallest
+            bound = "min" if height < smallest[0] or width < smallest[1] else "max"
+            raise ImageError(
+                f"{model.source.path} serves {model.engine.sizes}. {height}x{width} is outside "
+                f"that, and no other engine can be built: {reason}; build it again with "
+                f"--{bound}-size {height}x{width}"
+            )

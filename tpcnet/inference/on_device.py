@@ -8,7 +8,7 @@ import numpy as np
 from tpcnet.core.pixels import check_shape
 from tpcnet.errors import ImageError, require
 from tpcnet.graph.interface import with_float_ends, with_uint8_ends
-from tpcnet.inference.capacity import Capacity
+from tpcnet.inference.capacity import Capacity, Copies
 from tpcnet.inference.runtime import Runtime
 
 _DLPACK_CUDA = (2, 13)  # device memory, and managed memory
@@ -34,29 +34,38 @@ def enhance_on_gpu(
     require("cuda.core", "tensorrt", "an array on the GPU")
     from tpcnet.backends.tensorrt import arrays
 
+    if out is not None and not is_on_gpu(out):
+        raise ImageError("`out` is in host memory; pass an array on the image's GPU, or none")
     runner: Any = runtime.runner
     handle = arrays.stream_handle(stream, image)
     with runner.gpu:
         source = arrays.view_of(image, handle)
         check_shape(source.shape)
+        capacity = capacity_for(source.dtype)
+    runtime, runner = capacity.runtime, capacity.runtime.runner
+    with runner.gpu:
+        arrays.check_device(source, runner.gpu)
         out = arrays.empty_like(image) if out is None else out
         target = arrays.view_of(out, handle)
-    if (target.shape, target.dtype) != (source.shape, source.dtype):
-        raise ImageError(f"`out` must be {source.dtype} of {source.shape}, like the image")
+        if (target.shape, target.dtype) != (source.shape, source.dtype):
+            raise ImageError(f"`out` must be {source.dtype} of {source.shape}, like the image")
+        arrays.check_device(target, runner.gpu)
 
-    capacity = capacity_for(source.dtype)
-    runtime, runner = capacity.runtime, capacity.runtime.runner
-    of_bytes = source.dtype == np.uint8
-    if not (of_bytes and runtime.model.takes_bytes):
-        if reason := runtime.why_fixed():
-            raise ImageError(
-                f"this model cannot take {source.dtype} pixels on the GPU: {reason}; "
-                "export it with --uint8, and pass uint8"
-            )
-        runner = runtime.form(with_uint8_ends if of_bytes else with_float_ends)
     count, height, width, _ = (1, *source.shape)[-4:]
-    if not (step := capacity.images_at_once(count, height, width)):
+    of_bytes = source.dtype == np.uint8
+    as_stored = of_bytes and runtime.model.takes_bytes
+    if not as_stored and (reason := runtime.why_fixed()):
+        raise ImageError(
+            f"this model cannot take {source.dtype} pixels on the GPU: {reason}; "
+            "export it with --uint8, and pass uint8"
+        )
+    copies = Copies.BYTES if as_stored else Copies.FLOATS_IN_TURN
+    if not (step := capacity.images_at_once(count, height, width, copies)):
         raise ImageError(f"{height}x{width} pixels need tiles; pass the image as a NumPy array")
+    if as_stored:
+        runner = runtime.runner_for(height, width, of_bytes)[0]
+    else:
+        runner = runtime.form(with_uint8_ends if of_bytes else with_float_ends)
     for first in range(0, count, step):
         offset = first * height * width * 3 * source.dtype.itemsize
         shape = (min(step, count - first), height, width, 3)

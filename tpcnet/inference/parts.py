@@ -22,7 +22,7 @@ def start(images: Image, capacity: Capacity, strength: float, shallow: bool) -> 
     copies = Copies.BYTES if images.dtype == np.uint8 else Copies.FLOATS
 
     def submit(part: Image) -> Callable[[], Image]:
-        if runtime.model.takes_bytes and shallow and part.dtype != np.uint8:
+        if shallow and part.dtype != np.uint8 and runtime.takes_only_bytes:
             part = from_unit(to_unit(part), np.uint8)
         return runtime.submit(part)
 

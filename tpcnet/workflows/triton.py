@@ -1,5 +1,6 @@
 """A model repository for Triton Inference Server."""
 
+import math
 from pathlib import Path
 
 from tpcnet.core.files import write_atomically
@@ -10,6 +11,12 @@ MODEL_NAME = "tpcnet"
 DEFAULT_BATCH = 8
 _PLATFORMS = {"model.onnx": "onnxruntime_onnx", "model.plan": "tensorrt_plan"}
 _QUEUE_MICROSECONDS = 2000
+_BATCH_PIXELS = 1920 * 1920  # about 2 GB in FP16
+
+
+def engine_batch(largest: tuple[int, int]) -> int:
+    """An engine always holds the memory of a full batch of its largest size."""
+    return max(1, min(DEFAULT_BATCH, _BATCH_PIXELS // math.prod(largest)))
 
 
 def check_servable(size: tuple[int, int] | None) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from cuda.core.utils import StridedMemoryView
 
+from tpcnet.backends.tensorrt.cuda import Context, device_holding
 from tpcnet.errors import ImageError
 
 _DEFAULT_STREAM = 1  # how both protocols, and the driver, spell the legacy default stream
@@ -33,6 +34,15 @@ def view_of(array: Any, stream: int) -> DeviceArray:
     if any(side > 1 and a != b for side, a, b in zip(shape, strides, packed, strict=False)):
         raise ImageError("an array on the GPU must be contiguous; make it so first")
     return DeviceArray(int(view.ptr), shape, dtype)
+
+
+def check_device(array: DeviceArray, gpu: Context) -> None:
+    """A stream's handle does not say whose it is, so another GPU's work would not be waited for."""
+    if (device := device_holding(array.address)) != gpu.device:
+        raise ImageError(
+            f"the array is on GPU {device}, and this Enhancer works on GPU {gpu.device}; move the "
+            f"array, or make an Enhancer while GPU {device} is current (torch.cuda.set_device)"
+        )
 
 
 def stream_handle(stream: Any, array: Any) -> int:

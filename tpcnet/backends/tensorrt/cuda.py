@@ -10,14 +10,20 @@ import numpy as np
 from cuda.bindings import driver
 
 from tpcnet.core.pixels import Image
-from tpcnet.errors import GpuError, GpuMemoryError
+from tpcnet.errors import GpuError, GpuMemoryError, UnavailableError
 
 _OUT_OF_MEMORY = 2
 _NON_BLOCKING = 1
 
 
 def call(function: str, *arguments: Any) -> Any:
-    status, *values = getattr(driver, function)(*arguments)
+    try:
+        status, *values = getattr(driver, function)(*arguments)
+    except RuntimeError as error:  # the bindings do not find that function in the driver
+        raise UnavailableError(
+            f"the NVIDIA driver is too old for the installed cuda-bindings ({error}); update it, "
+            "or install the build for its CUDA version (see docs/deployment.md)"
+        ) from error
     if int(status) == _OUT_OF_MEMORY:
         raise GpuMemoryError
     if int(status):
@@ -36,6 +42,8 @@ class Context:
         self._handle = call("cuCtxGetCurrent")
         if not int(self._handle):
             self._handle = call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", 0))
+        with self:
+            self.device = int(call("cuCtxGetDevice"))
 
     def __enter__(self) -> None:
         call("cuCtxPushCurrent", self._handle)
@@ -48,13 +56,32 @@ class Context:
             return int(call("cuMemGetInfo")[0])
 
 
+def current_capability() -> int:
+    """Such as 75, of the GPU that a `Context` would take. It makes none, to spare memory."""
+    call("cuInit", 0)
+    device = call("cuCtxGetDevice") if int(call("cuCtxGetCurrent")) else call("cuDeviceGet", 0)
+    major, minor = (
+        call("cuDeviceGetAttribute", getattr(driver.CUdevice_attribute, name), device)
+        for name in (
+            "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR",
+            "CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR",
+        )
+    )
+    return int(10 * major + minor)
+
+
+def device_holding(address: int) -> int:
+    attribute = driver.CUpointer_attribute.CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL
+    return int(call("cuPointerGetAttribute", attribute, address))
+
+
 class Resources:
     """Makes driver objects, in the current context, and frees them when it is dropped."""
 
     def __init__(self, context: Context) -> None:
         self.device_bytes = 0
         self._owned: list[tuple[str, Any]] = []
-        self.in_use: list[Any] = []  # kept until the GPU has finished with them
+        self.in_use: list[Any] = []  # dropped, last first, once the GPU has finished with them
         weakref.finalize(self, _release, context, self._owned, self.in_use).atexit = False
 
     def device(self, size: int) -> int:
@@ -90,6 +117,7 @@ class Resources:
 def _release(context: Context, owned: list[tuple[str, Any]], in_use: list[Any]) -> None:
     with contextlib.suppress(GpuError), context:  # the program may have destroyed its context
         call("cuCtxSynchronize")
-        in_use.clear()
+        while in_use:
+            in_use.pop()
         for destructor, handle in reversed(owned):
             call(destructor, handle)

@@ -1,9 +1,37 @@
 """Lowering an exported graph for an engine, where its checkpoint and PyTorch may not be at hand."""
 
-from tpcnet.graph import Graph
+from onnx import TensorProto
+
+from tpcnet.backends.tensorrt.target import Target
+from tpcnet.backends.tensorrt.unflattened import unflattened
+from tpcnet.graph import Graph, scope_of
+from tpcnet.graph.editing import Splice, element_types
 from tpcnet.graph.half import to_half
 
 
 def for_gpu(graph: Graph, precision: str) -> Graph:
     """In an INT8 engine the other layers run in FP16: in FP32 they would undo the gain."""
     return graph if precision == "fp32" or graph.has_half else to_half(graph)
+
+
+def for_engine(graph: Graph, precision: str, target: Target) -> Graph:
+    """As `build_engine` needs it. The plain baseline is left as it was exported."""
+    graph = for_gpu(graph, precision)
+    if graph.info.form != "simplified":
+        return graph
+    return unflattened(graph, grams_in_half=target.is_turing and graph.has_half)
+
+
+def without_fp32_matmul(graph: Graph) -> Graph:
+    """Each becomes a product and a sum, which TensorRT fuses. A CPU runtime would not."""
+    proto, types = graph.copy_proto(), element_types(graph.proto)
+    new = Splice(proto, "summed")
+    for node in proto.graph.node:
+        if node.op_type == "MatMul" and types[node.output[0]] == TensorProto.FLOAT:
+            new.scope, (left, right) = scope_of(node), node.input
+            terms = new.Mul(new.Unsqueeze(left, [-1]), new.Unsqueeze(right, [-3]))
+            new.ReduceSum(terms, [-2], keepdims=0, result=node.output[0])
+        else:
+            new.nodes.append(node)
+    new.finish()
+    return graph.changed(proto)

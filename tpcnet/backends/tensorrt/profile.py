@@ -1,15 +1,19 @@
-"""The range of image sizes that an engine serves."""
+"""The ranges of image sizes that an engine serves. Each takes the memory of its largest."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tpcnet.errors import TPCNetError
-from tpcnet.graph import Graph, GraphInfo
-from tpcnet.graph.interface import input_shape, size_in
+from tpcnet.graph import GraphInfo
+from tpcnet.graph.interface import input_shape
 
 Size = tuple[int, int]
 
-_SMALLEST, _USUAL, _LARGEST = (1, 1), (720, 1280), (1920, 1920)  # 1080p, either way up
+_SMALLEST, _USUAL, _LARGEST = (1, 1), (720, 1280), (1920, 1920)
+_FULL_HD_EITHER_WAY = (1080, 1920), (1920, 1080)  # each takes little over half of `_LARGEST`
+# The sides of engines that are built on demand. More steps would cost builds, and fewer, memory.
+_STEPS, _STEP_BEYOND = (512, 1080, 1920, 2160, 3072), 1024
+_SMALLEST_STEP_IN_BATCHES = 256
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,7 @@ class Profile:
     usual: Size
     largest: Size
     max_batch: int = 1
+    activation_bytes: int | None = field(default=None, compare=False)  # known once it is built
 
     def __post_init__(self) -> None:
         if not self.serves(self.usual):
@@ -25,6 +30,10 @@ class Profile:
                 f"the size {_text(self.usual)} is outside the profile from {_text(self.smallest)} "
                 f"to {_text(self.largest)}; change --min-size, --opt-size or --max-size"
             )
+
+    @property
+    def is_one_size(self) -> bool:
+        return self.smallest == self.largest
 
     def serves(self, size: Size) -> bool:
         return all(a <= b <= c for a, b, c in zip(self.smallest, size, self.largest, strict=True))
@@ -41,10 +50,17 @@ class Profile:
 
     def __str__(self) -> str:
         batches = f", in batches of up to {self.max_batch}" if self.max_batch > 1 else ""
-        if self.smallest == self.largest:
+        if self.is_one_size:
             return _text(self.usual) + batches
         bounds = f"{_text(self.smallest)} to {_text(self.largest)}"
-        return f"{bounds}, tuned for {_text(self.usual)}{batches}"
+        tuned = "" if self.usual == self.largest else f", tuned for {_text(self.usual)}"
+        return bounds + tuned + batches
+
+
+def default_profiles(info: GraphInfo, max_batch: int = 1) -> list[Profile]:
+    if info.size:
+        return [make_profile(info, max_batch=max_batch)]
+    return [Profile(_SMALLEST, size, size, max_batch) for size in _FULL_HD_EITHER_WAY]
 
 
 def make_profile(
@@ -73,15 +89,16 @@ def make_profile(
     return Profile(smallest, usual, largest, max_batch)
 
 
-def profile_serving(graph: Graph, shape: tuple[int, ...]) -> Profile:
-    """For an input of `shape`. Few profiles serve all shapes, since each costs a build."""
-    size = size_in(graph.interleaved, shape)
-    usual = make_profile(graph.info)
-    if graph.info.size or (shape[0] == 1 and usual.serves(size)):
-        return usual
-    step = 256 if shape[0] > 1 else 1024
-    largest = -(-size[0] // step) * step, -(-size[1] // step) * step
-    return Profile(_SMALLEST, largest, largest, max_batch=1 << (shape[0] - 1).bit_length())
+def profile_serving(info: GraphInfo, count: int, size: Size) -> Profile:
+    """For an engine that is built on demand. Few profiles serve all sizes."""
+    if info.size or info.form != "simplified":  # its memory grows with the width of a range
+        return make_profile(info, info.size or size, max_batch=count)
+    steps = (_SMALLEST_STEP_IN_BATCHES, *_STEPS) if count > 1 else _STEPS
+    height, width = (
+        next((step for step in steps if step >= side), -(-side // _STEP_BEYOND) * _STEP_BEYOND)
+        for side in size
+    )
+    return Profile(_SMALLEST, (height, width), (height, width), 1 << (count - 1).bit_length())
 
 
 def _each(pick: Callable[[tuple[int, ...]], int], *sizes: Size) -> Size:

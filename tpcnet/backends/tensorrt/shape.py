@@ -4,15 +4,16 @@ import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
-from tpcnet.backends.tensorrt.builder import logger_of
 from tpcnet.backends.tensorrt.cuda import Context, Resources, call
+from tpcnet.backends.tensorrt.library import failure
+from tpcnet.backends.tensorrt.loaded import LoadedEngine
+from tpcnet.backends.tensorrt.target import is_rtx
 from tpcnet.core.pixels import Image
-from tpcnet.errors import GpuError, GpuMemoryError
+from tpcnet.errors import GpuError, TPCNetError
 from tpcnet.graph import INPUT
 
 log = logging.getLogger(__name__)
@@ -37,19 +38,36 @@ class _Slot:
     downloaded: Any
 
 
+class Workspace:
+    """The memory of an engine's activations. Shapes share it, and so take turns by `idle`."""
+
+    def __init__(self, gpu: Context, size: int) -> None:
+        self._resources, self.size = Resources(gpu), size
+        self.address, self.idle = self._resources.device(size), self._resources.event()
+
+
 class BoundEngine:
     """Not for two threads at once. Work on different streams is put in order by an event."""
 
-    def __init__(self, trt: ModuleType, engine: Any, gpu: Context, shape: tuple[int, ...]) -> None:
-        self._gpu, self._errors = gpu, logger_of(trt).errors
+    def __init__(
+        self,
+        loaded: LoadedEngine,
+        gpu: Context,
+        shape: tuple[int, ...],
+        workspace_of: Callable[[int], Workspace],
+    ) -> None:
+        trt, engine = loaded.trt, loaded.engine
+        self.loaded, self._gpu = loaded, gpu
         self.resources = own = Resources(gpu)
+        self._upload, self._compute, self._download = (own.stream() for _ in range(3))
         # A captured graph holds its execution context's state, so each shape has its own.
-        self._execution = execution = _execution_context(trt, engine)
-        own.in_use += [execution, engine]
-        if not execution.set_input_shape(INPUT, shape):
+        execution = loaded.execution_context(own.in_use)
+        index = loaded.profile_index(shape)
+        is_selected = not index or execution.set_optimization_profile_async(index, self._compute)
+        if not (is_selected and execution.set_input_shape(INPUT, shape)):
             raise self._failure(f"take an input of {shape}")
-        workspace = execution.update_device_memory_size_for_shapes()
-        execution.set_device_memory(own.device(workspace), workspace)
+        self._workspace = workspace_of(execution.update_device_memory_size_for_shapes())
+        execution.set_device_memory(self._workspace.address, self._workspace.size)
 
         self._inputs: list[_Tensor] = []
         self._outputs: list[_Tensor] = []
@@ -62,10 +80,10 @@ class BoundEngine:
             is_input = engine.get_tensor_mode(name) == trt.TensorIOMode.INPUT
             (self._inputs if is_input else self._outputs).append(tensor)
 
-        self._upload, self._compute, self._download = (own.stream() for _ in range(3))
-        self._started, self._ended, self._idle = (own.event() for _ in range(3))
+        self._started, self._ended, self._idle = own.event(), own.event(), self._workspace.idle
         self._free_slots: list[_Slot] = []
         self._graph = self._capture()
+        loaded.keep_kernels(shape)
 
     def enqueue(self, sources: list[int], targets: list[int], stream: int) -> None:
         """From and to device memory. The graph's addresses are fixed, hence the two copies."""
@@ -96,11 +114,14 @@ class BoundEngine:
             call("cuMemcpyDtoHAsync", pinned.ctypes.data, device, pinned.nbytes, self._download)
         call("cuEventRecord", slot.downloaded, self._download)
 
-        def result() -> list[Image]:
-            with self._gpu:
+        # Not `self`, which would keep the workspace from the next size until this is read.
+        gpu, resources, free_slots = self._gpu, self.resources, self._free_slots
+
+        def result(_keeps_slot: Resources = resources) -> list[Image]:
+            with gpu:
                 call("cuEventSynchronize", slot.downloaded)
             outputs = [pinned.copy() for pinned in slot.pinned[count:]]
-            self._free_slots.append(slot)
+            free_slots.append(slot)
             return outputs
 
         return result
@@ -108,6 +129,11 @@ class BoundEngine:
     def kernel_seconds(self) -> float:
         call("cuEventSynchronize", self._ended)
         return float(call("cuEventElapsedTime", self._started, self._ended)) / 1000
+
+    @property
+    def _execution(self) -> Any:
+        """Held by `in_use` alone, so that it ends before what it was made from."""
+        return self.resources.in_use[-1]
 
     def _slot(self) -> _Slot:
         own, tensors = self.resources, self._inputs + self._outputs
@@ -120,10 +146,14 @@ class BoundEngine:
     def _capture(self) -> Any:
         """At small sizes, launching the kernels one by one costs more than running them."""
         stream = self._compute
+        call("cuStreamWaitEvent", stream, self._idle, 0)
         for tensor in self._inputs:
             call("cuMemsetD8Async", tensor.address, 0, tensor.size, stream)
         self._execute(stream)  # the first run sets things up, which a capture does not allow
         call("cuStreamSynchronize", stream)
+        if is_rtx(self.loaded.trt) and not self._execution.is_stream_capturable(stream):
+            log.warning("running without a CUDA graph, and so more slowly; build the engine again")
+            return None
         try:
             return self.resources.capture(stream, lambda: self._execute(stream))
         except GpuError as error:
@@ -134,26 +164,10 @@ class BoundEngine:
         if not self._execution.execute_async_v3(stream):
             raise self._failure("run the engine")
 
-    def _failure(self, action: str) -> GpuError:
-        causes = " ".join(self._errors)
-        self._errors.clear()
-        return GpuError(f"TensorRT could not {action}; build it again. It says: {causes}")
+    def _failure(self, action: str) -> TPCNetError:
+        return failure(self.loaded.trt, GpuError, f"TensorRT could not {action}; build it again")
 
 
 def _hand_over(event: Any, source: int, target: int) -> None:
     call("cuEventRecord", event, source)
     call("cuStreamWaitEvent", target, event, 0)
-
-
-def _execution_context(trt: ModuleType, engine: Any) -> Any:
-    """With memory for this shape, not for the largest of the profile."""
-    settings = trt.ExecutionContextAllocationStrategy.USER_MANAGED
-    if trt.__name__ == "tensorrt_rtx":
-        strategy, settings = settings, engine.create_runtime_config()
-        settings.set_execution_context_allocation_strategy(strategy)
-        # By default it starts on slow general kernels, and a capture would keep those.
-        eager = trt.DynamicShapesKernelSpecializationStrategy.EAGER
-        settings.dynamic_shapes_kernel_specialization_strategy = eager
-    if (execution := engine.create_execution_context(settings)) is None:
-        raise GpuMemoryError
-    return execution

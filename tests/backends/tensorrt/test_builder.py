@@ -2,32 +2,26 @@ import json
 
 import pytest
 
+from tests.backends.tensorrt.building import real_engine
 from tpcnet import ModelError, TPCNetError
-from tpcnet.backends.tensorrt.builder import build_engine, import_library
 from tpcnet.backends.tensorrt.profile import make_profile
 from tpcnet.core.config import COLOUR_SPACES
 from tpcnet.core.files import sha256
 from tpcnet.core.hardware import gpu_problem
-from tpcnet.core.sources import DEFAULT_GRAPH, locate
+from tpcnet.core.sources import locate
 from tpcnet.export.traced import graph_for
 from tpcnet.graph.finishing import finish
 
 PLAN_MAGIC = (b"ftrt", b"vtrt")  # TensorRT, TensorRT-RTX
 
 
-@pytest.fixture(scope="module")
-def trt():
-    return import_library()
-
-
 @pytest.mark.parametrize("space", COLOUR_SPACES)
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("size", [None, (64, 96)], ids=["dynamic", "static"])
-def test_real_engines_build(space, precision, size, trt, checkpoint_in):
+def test_real_engines_build(space, precision, size, checkpoint_in):
     source = locate(None if space == "ycbcr" else checkpoint_in(space))
     graph, steps = finish(graph_for(source), size, precision, uint8=False), []
-    profile = make_profile(graph.info)
-    engine = build_engine(trt, graph, profile, source.path, lambda *step: steps.append(step))
+    engine = real_engine(graph, precision, on_progress=lambda *step: steps.append(step))
     assert engine.plan.startswith(PLAN_MAGIC)
     assert len(engine.plan) > 5_000_000
     assert engine.description["graph"]["precision"] == precision
@@ -58,12 +52,12 @@ def test_a_graph_that_overflows_only_at_the_engines_size_builds_nothing(cli, unb
     assert not (tmp_path / "a.engine").exists()
 
 
-def test_parser_errors_reach_the_user_whole(trt, graph):
+def test_parser_errors_reach_the_user_whole(graph):
     proto = graph.copy_proto()
     node = next(each for each in proto.graph.node if each.op_type == "Tanh")
     node.op_type = "NoSuchOperator"
     with pytest.raises(ModelError) as caught:
-        build_engine(trt, graph.changed(proto), make_profile(graph.info), DEFAULT_GRAPH)
+        real_engine(graph.changed(proto), "fp32")
     assert "NoSuchOperator" in str(caught.value)
     assert node.name in str(caught.value)
 
