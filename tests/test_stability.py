@@ -7,11 +7,11 @@ from onnx import numpy_helper
 
 from tests.hostile_frames import hostile_frames
 from tpcnet import Enhancer
+from tpcnet.backends.contract import Task
 from tpcnet.core.pixels import run_on_images, to_network
 from tpcnet.graph import OUTPUT
 from tpcnet.graph.half import to_half
 from tpcnet.graph.session import Evaluator
-from tpcnet.graph.statistics import measuring, parts_of
 from tpcnet.inference.tiling import enhance_in_tiles
 from tpcnet.media.photo import read_photo
 
@@ -40,32 +40,32 @@ def unclipped(graph):
 
 
 @pytest.fixture(scope="module")
-def runtime(unclipped, tmp_path_factory):
+def runner(unclipped, tmp_path_factory):
     unclipped.save(path := tmp_path_factory.mktemp("unclipped") / "a.onnx")
-    return Enhancer(path, device="cpu").runtime
+    return Enhancer(path, device="cpu").runner
 
 
 @settings(max_examples=25)
 @given(frame=hostile_frames(LARGE))
 @example(frame=one_pixel((720, 1280)))
-def test_a_whole_frame(runtime, frame):
-    assert is_tame(run_on_images(runtime.runner, frame[None]))
+def test_a_whole_frame(runner, frame):
+    assert is_tame(run_on_images(runner, frame[None]))
 
 
 @settings(max_examples=60)
 @given(before=hostile_frames(SMALL), frame=hostile_frames(SMALL))
 @example(before=np.zeros((*SMALL, 3), np.uint8), frame=one_pixel(SMALL))
-def test_with_the_statistics_of_any_other_frame(runtime, before, frame):
-    runner, none = runtime.form(measuring), np.zeros(parts_of(runtime.graph).length, np.float32)
-    held = runner.run(to_network(before[None]), none, none + 1)[1]
-    assert is_tame(runner.run(to_network(frame[None]), held, none)[0])
+def test_with_the_statistics_of_any_other_frame(runner, before, frame):
+    none = np.zeros(runner.statistics_parts().length, np.float32)
+    held = runner.run(Task.MEASURE, to_network(before[None]), none, none + 1)[1]
+    assert is_tame(runner.run(Task.MEASURE, to_network(frame[None]), held, none)[0])
 
 
 @settings(max_examples=5)
 @given(frame=hostile_frames(LARGE))
 @example(frame=one_pixel(LARGE))
-def test_in_tiles(runtime, frame):
-    tiles = [tile for _, tile in enhance_in_tiles(frame, runtime, 320 * 320)]
+def test_in_tiles(runner, frame):
+    tiles = [tile for _, tile in enhance_in_tiles(frame, runner, 320 * 320)]
     assert len(tiles) > 1
     assert all(map(is_tame, tiles))
 

@@ -4,10 +4,12 @@ import pytest
 import torch
 
 from tpcnet import Enhancer
-from tpcnet.backends import backend_named
+from tpcnet.backends import BACKENDS, Choice
+from tpcnet.backends.model import Model
 from tpcnet.backends.torch_runners import runner_for
 from tpcnet.core.hardware import cpu_flags
 from tpcnet.core.pixels import run_on_images
+from tpcnet.core.sources import locate
 from tpcnet.export.low_precision import lower_precision
 from tpcnet.export.rewrites import simplify
 from tpcnet.media.photo import read_photo
@@ -17,7 +19,7 @@ from tpcnet.parity.reference import check
 ON_CPU = [
     (name, precision)
     for name in ("openvino", "onnxruntime", "torch", *["llvm"] * ("avx2" in cpu_flags()))
-    for precision in backend_named(name).precisions("cpu")
+    for precision in BACKENDS[name].precisions("cpu")
 ]
 
 
@@ -48,7 +50,8 @@ def test_the_fp16_network_keeps_its_sums_in_fp32(reference):
     assert network.middle.dcgt.iel.project.weight.dtype == torch.float16
     assert network.middle.dcgt.attention.weights.identity.dtype == torch.float32
     cases = standard_cases((48, 64), False)
-    assert not failures(runner_for(network, "cpu", None), "fp16", reference, cases)
+    runner = runner_for(network, Model(locate(None)), Choice("torch", "cpu", "fp16"), None)
+    assert not failures(runner, "fp16", reference, cases)
 
 
 def test_torchs_thread_count_is_put_back():

@@ -8,9 +8,9 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from onnx import numpy_helper
 
+from tests.backends.models import model_of
 from tpcnet import Enhancer, ModelError, UnavailableError
 from tpcnet.backends import llvm
-from tpcnet.backends.onnxruntime import SessionRunner
 from tpcnet.core.pixels import psnr, run_on_images, to_unit
 from tpcnet.export.trace import trace
 from tpcnet.graph.blocked import blocked
@@ -34,7 +34,7 @@ TARGETS = usable_targets()
 @pytest.fixture(scope="module")
 def runners(graph):
     return {
-        (target, threads): FusedRunner(graph, target, threads)
+        (target, threads): FusedRunner(model_of(graph), target, threads)
         for target in TARGETS
         for threads in (1, 5)
     }
@@ -87,9 +87,9 @@ def test_other_widths_heads_and_weights(tiny_config):
     images = standard_cases(None, False)[1].images
     expected = Evaluator(graph).enhance(images)
     for target in TARGETS:
-        assert_close(FusedRunner(graph, target, 2), target, images, expected, 35)
+        assert_close(FusedRunner(model_of(graph), target, 2), target, images, expected, 35)
     # Here, since a trace takes most of a minute.
-    assert np.abs(run_on_images(SessionRunner(blocked(graph), 2), images) - expected).max() < 2e-5
+    assert np.abs(Evaluator(blocked(graph)).enhance(images) - expected).max() < 2e-5
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pytest
 
+from tests.backends.models import model_of
 from tpcnet import UnavailableError
 from tpcnet.backends import llvm
 from tpcnet.core.pixels import to_network
@@ -40,7 +41,7 @@ def interrupt(runner, batch, delay):
 
 
 def test_after_ctrl_c_nothing_is_running_and_the_next_result_is_right(graph):
-    runner = FusedRunner(graph, usable_targets()[0], 7)
+    runner = FusedRunner(model_of(graph), usable_targets()[0], 7)
     batch = to_network(dark_photo((400, 400))[None])
     expected = runner(batch)
     for delay in np.linspace(0.001, 0.03, 8):
@@ -54,6 +55,6 @@ def test_after_ctrl_c_nothing_is_running_and_the_next_result_is_right(graph):
 
 def test_where_no_thread_can_start_the_caller_runs_every_strip(graph, monkeypatch):
     batch, target = to_network(dark_photo((170, 40))[None]), usable_targets()[0]
-    expected = FusedRunner(graph, target, 5)(batch)
+    expected = FusedRunner(model_of(graph), target, 5)(batch)
     monkeypatch.setattr("tpcnet.compiler.cpu.threads._STACK_BYTES", 1 << 60)
-    assert np.array_equal(FusedRunner(graph, target, 5)(batch), expected)
+    assert np.array_equal(FusedRunner(model_of(graph), target, 5)(batch), expected)

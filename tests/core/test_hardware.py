@@ -91,10 +91,14 @@ def test_every_cpu_backend_follows_the_quota_unless_told_otherwise(container, mo
     monkeypatch.setattr(torch, "set_num_threads", set_for_torch.append)
 
     def of_openvino(runner):
-        return runner._requests.newest.get_compiled_model().get_property("INFERENCE_NUM_THREADS")
+        return runner.last_used._requests.newest.get_compiled_model().get_property(
+            "INFERENCE_NUM_THREADS"
+        )
 
     counts = {
-        "onnxruntime": lambda runner: runner._session.get_session_options().intra_op_num_threads,
+        "onnxruntime": lambda runner: (
+            runner.last_used._session.get_session_options().intra_op_num_threads
+        ),
         "openvino": of_openvino,
         "torch": lambda _: set_for_torch[-2],
     } | ({"llvm": lambda runner: runner._threads} if usable_targets() else {})

@@ -10,7 +10,6 @@ import pytest
 from tpcnet import Enhancer, ImageError
 from tpcnet.compiler.cpu.target import usable_targets
 from tpcnet.core.pixels import from_unit, psnr, to_unit
-from tpcnet.inference.runtime import Runtime
 from tpcnet.inference.tiling import lay_out
 from tpcnet.parity.probes import dark_photo
 
@@ -79,7 +78,7 @@ def test_thin_tiles_match_the_whole_image():
 
 @needs_llvm
 def test_by_default_a_phone_photo_goes_whole_and_a_very_thin_one_in_tiles(monkeypatch):
-    monkeypatch.setattr("tpcnet.inference.capacity.free_memory", lambda: 10**11)
+    monkeypatch.setattr("tpcnet.backends.contract.free_memory", lambda: 10**11)
     enhancer = Enhancer(None, "llvm", "fp32", threads=8)
     assert enhancer.capacity.images_at_once(1, 3024, 4032) == 1
     for size in ((700_000, 8), (8, 700_000), (100_000_000, 1)):
@@ -93,8 +92,8 @@ def test_by_default_a_phone_photo_goes_whole_and_a_very_thin_one_in_tiles(monkey
 def test_photos_of_mixed_sizes_share_one_block_of_memory(monkeypatch):
     enhancer = Enhancer(None, "llvm", "fp32", 2, max_memory=LIMIT)
     enhancer(scene(380, 380))
-    monkeypatch.setattr(Runtime, "release", None)
-    monkeypatch.setattr("tpcnet.inference.capacity.free_memory", lambda: 0)  # we hold it all
+    monkeypatch.setattr(enhancer.runner, "release", None)
+    monkeypatch.setattr("tpcnet.backends.contract.free_memory", lambda: 0)  # we hold it all
     for size in ((300, 370), (370, 300), (380, 380)):
         assert enhancer(scene(*size)).any()
 
@@ -127,7 +126,7 @@ backend, knows_limit = sys.argv[1], sys.argv[2] == "True"
 enhancer, photo = tpcnet.Enhancer(None, backend, "fp32", 2, device="cpu"), dark_photo((600, 800))
 enhancer(photo[:64, :64])
 if not knows_limit:
-    tpcnet.inference.capacity.free_memory = lambda: 10**11
+    tpcnet.backends.contract.free_memory = lambda: 10**11
     tpcnet.inference.capacity._WHOLE_BYTES = 10**11
     photo = photo if backend == "llvm" else np.broadcast_to(photo[:1, :1], (2000, 2000, 3))
     tpcnet.inference.parts.enhance_in_tiles = lambda *_: sys.exit(print("tiles"))

@@ -7,11 +7,12 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tpcnet import Enhancer, ImageError, TPCNetError
-from tpcnet.backends import backend_named
+from tpcnet.backends import BACKENDS
 from tpcnet.core.pixels import from_unit, run_on_images, to_unit
 from tpcnet.errors import TooLargeError
 from tpcnet.graph.finishing import finish
-from tpcnet.inference.runtime import Runtime
+from tpcnet.graph.interface import with_fixed_size
+from tpcnet.inference.capacity import Capacity
 from tpcnet.parity.probes import dark_photo
 from tpcnet.parity.reference import reference_runner
 
@@ -46,7 +47,7 @@ def test_the_range_comes_from_the_type(enhancer):
 @pytest.fixture
 def auto(monkeypatch, tmp_path):
     """An enhancer for which `auto` has taken BF16."""
-    if "bf16" not in backend_named("openvino").precisions("cpu"):
+    if "bf16" not in BACKENDS["openvino"].precisions("cpu"):
         pytest.skip("needs a CPU with BF16")
     monkeypatch.setattr("tpcnet.core.cache.cache_dir", lambda: tmp_path)
     monkeypatch.setattr("tpcnet.inference.trial.Trial.winner", lambda _, options: options[0])
@@ -69,9 +70,11 @@ def test_auto_runs_deep_pixels_in_fp32_unless_their_source_had_8_bits(auto, dtyp
 
 def test_fp32_is_loaded_late_and_one_precision_holds_memory_at_a_time(auto, monkeypatch):
     released, photo = [], dark_photo((16, 16))
-    monkeypatch.setattr(Runtime, "release", lambda self: released.append(self.choice.precision))
+    monkeypatch.setattr(
+        Capacity, "release", lambda self: released.append(self.runner.choice.precision)
+    )
     with monkeypatch.context() as patch:
-        patch.setattr("tpcnet.inference.placement.Runtime", None)
+        patch.setattr("tpcnet.backends.Choice.load", None)
         auto(photo), auto(to_unit(photo), bits=8)
     auto(to_unit(photo)), auto(to_unit(photo)), auto(photo)
     assert released == ["bf16", "fp32"]
@@ -148,9 +151,9 @@ def test_an_image_over_the_limit_is_refused_at_once(enhancer):
 
 
 def test_a_fixed_graph_too_large_for_the_free_memory_is_refused(graph, tmp_path, monkeypatch):
-    graph.changed(graph.proto, size=(400, 600)).save(tmp_path / "fixed.onnx")
+    with_fixed_size(graph, (400, 600)).save(tmp_path / "fixed.onnx")
     enhancer = Enhancer(tmp_path / "fixed.onnx", "onnxruntime")
-    monkeypatch.setattr("tpcnet.inference.capacity.free_memory", lambda: 10**8)
+    monkeypatch.setattr("tpcnet.backends.contract.free_memory", lambda: 10**8)
     with pytest.raises(TooLargeError, match="cannot be tiled"):
         enhancer(dark_photo((400, 600)))
 

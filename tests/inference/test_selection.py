@@ -159,7 +159,9 @@ def test_a_named_backend_that_misreads_a_graph_is_refused(edit, precision, edite
 def test_auto_and_the_remedy_run_an_edited_graph_as_written(edited):
     path, photo = edited(a_depthwise_bias), dark_photo((40, 56))
     for enhancer in (Enhancer(path, precision="fp32", device="cpu"), Enhancer(path, "onnxruntime")):
-        expected = Evaluator(enhancer.runtime.graph).enhance(photo[None])[0]
+        expected = Evaluator(enhancer.runner.model.graph_in(enhancer.choice.precision)).enhance(
+            photo[None]
+        )[0]
         assert np.abs(enhancer(photo) - 255 * expected).max() < 0.6
 
 

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import av
 import numpy as np
 import pytest
@@ -9,7 +7,6 @@ from PIL import Image, ImageDraw
 
 from tpcnet import Enhancer
 from tpcnet.core.pixels import psnr
-from tpcnet.graph.statistics import measuring
 from tpcnet.parity.probes import dark_photo
 
 HEIGHT, WIDTH = 96, 144
@@ -126,9 +123,8 @@ def test_a_cut_to_a_similar_view_resets_too(enhancer):
 def test_a_still_noisy_scene_hardly_flickers_and_each_frame_runs_once(enhancer, monkeypatch):
     frames, runs = filmed([SCENE] * 24, 2), []
     flicker = np.diff(means(alone(enhancer, frames))).std()
-    runner = enhancer.runtime.form(measuring)
-    counting = SimpleNamespace(run=lambda *inputs: runs.append(1) or runner.run(*inputs))
-    monkeypatch.setattr(enhancer.runtime, "form", lambda _: counting)
+    submit = enhancer.runner.submit
+    monkeypatch.setattr(enhancer.runner, "submit", lambda *given: runs.append(1) or submit(*given))
     assert np.diff(means(steady(enhancer, frames))).std() < flicker / 10
     assert len(runs) == len(frames)
 

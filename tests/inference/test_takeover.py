@@ -8,11 +8,12 @@ import pytest
 
 from tpcnet import Enhancer, GpuError, UnavailableError
 from tpcnet.backends import Choice, onnxruntime, tensorrt
+from tpcnet.backends.adapter import OnnxRunner
+from tpcnet.backends.contract import Runner
 from tpcnet.core import hardware
 from tpcnet.core.patience import ask_to_wait
 from tpcnet.errors import GpuMemoryError
 from tpcnet.inference import takeover
-from tpcnet.inference.runtime import Runtime
 from tpcnet.parity.probes import dark_photo
 
 PHOTO = dark_photo((24, 32))
@@ -25,7 +26,7 @@ def gpu(monkeypatch, tmp_path, caplog):
     state = SimpleNamespace(now=0.0, call=0.1, build=0.0, built=[], started=0, error=None, bias=0)
     state.driver = (13, 0)
 
-    class Double(onnxruntime.SessionRunner):
+    class Double(onnxruntime.OrtSession):
         def run(self, *inputs):
             if state.error:
                 raise state.error
@@ -36,6 +37,9 @@ def gpu(monkeypatch, tmp_path, caplog):
             result, *rest = super().run(*inputs)
             return [result + np.float32(state.bias), *rest]
 
+    def load(model, choice, _):
+        return OnnxRunner(model, choice, lambda graph: Double(graph, None))
+
     def precisions(_):
         state.started += 1
         if state.driver < (13, 0):
@@ -43,9 +47,9 @@ def gpu(monkeypatch, tmp_path, caplog):
         return ("fp32",)
 
     def counted(method):
-        def call(runtime, *arguments):
-            state.now += 1 if runtime.choice.device == "cpu" else state.call
-            return method(runtime, *arguments)
+        def call(runner, *arguments):
+            state.now += 1 if runner.choice.device == "cpu" else state.call
+            return method(runner, *arguments)
 
         return call
 
@@ -54,7 +58,7 @@ def gpu(monkeypatch, tmp_path, caplog):
 
     monkeypatch.setattr("tpcnet.core.cache.cache_dir", lambda: tmp_path)
     monkeypatch.setattr(tensorrt, "precisions", precisions)
-    monkeypatch.setattr(tensorrt, "load", lambda _, graph, *__: Double(graph, None))
+    monkeypatch.setattr(tensorrt, "load", load)
     monkeypatch.setattr(hardware, "cuda_driver_version", lambda: state.driver)
     monkeypatch.setattr(hardware, "gpu_name", lambda: "GPU X")
     monkeypatch.setattr(takeover, "PLACES", [("tensorrt", "cuda")])
@@ -63,7 +67,7 @@ def gpu(monkeypatch, tmp_path, caplog):
     monkeypatch.setattr(
         takeover, "time", SimpleNamespace(monotonic=clock, perf_counter=clock, time=clock)
     )
-    monkeypatch.setattr(Runtime, "submit", counted(Runtime.submit))
+    monkeypatch.setattr(Runner, "start", counted(Runner.start))
     caplog.set_level(logging.INFO, "tpcnet")
     return state
 

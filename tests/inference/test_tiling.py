@@ -5,9 +5,11 @@ from hypothesis import strategies as st
 
 from tests.backends.tensorrt.building import real_engine
 from tpcnet import Enhancer, ImageError
+from tpcnet.backends.contract import Task
 from tpcnet.core.pixels import psnr, to_network, to_unit
 from tpcnet.graph.finishing import finish
-from tpcnet.graph.statistics import measuring, measuring_first_scale, parts_of
+from tpcnet.graph.grid import for_tiles
+from tpcnet.graph.statistics import measuring, measuring_first_scale
 from tpcnet.inference import tiling
 from tpcnet.parity.probes import dark_photo
 
@@ -47,9 +49,9 @@ def test_with_the_true_statistics_tiles_show_no_seam(monkeypatch):
     """So the grid is exact, and the halo is wide enough."""
     photo = to_unit(dark_photo((400, 520)))
 
-    def measure(image, runtime, _):
-        ones = np.ones(parts_of(runtime.graph).length, np.float32)
-        return runtime.form(measuring).run(to_network(image[None]), ones, ones)[1]
+    def measure(image, runner, _):
+        ones = np.ones(runner.statistics_parts().length, np.float32)
+        return runner.run(Task.MEASURE, to_network(image[None]), ones, ones)[1]
 
     monkeypatch.setattr(tiling, "survey", measure)
     whole, tiled = (Enhancer(backend="onnxruntime", max_memory=gb)(photo) for gb in (6, 0.3))
@@ -65,7 +67,7 @@ def test_other_exports_tile_too(precision, uint8, graph, tmp_path):
     assert psnr(tiled, in_fp32) > (40 if precision == "int8" else 50)
 
 
-@pytest.mark.parametrize("form", [measuring, measuring_first_scale, tiling.tile_form])
+@pytest.mark.parametrize("form", [measuring, measuring_first_scale, for_tiles])
 def test_real_engines_build_for_tiles_and_video(form, graph):
     engine = real_engine(form(graph), "fp16")
     assert len(engine.plan) > 3_000_000

@@ -20,7 +20,7 @@ from pathlib import Path
 from tpcnet.backends import onnxruntime, openvino
 
 resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-sound, first_results = onnxruntime.SessionRunner.run, []
+sound, first_results = onnxruntime.OrtSession.run, []
 
 def stuck_in_a_driver():
     time.sleep(600)
@@ -43,7 +43,7 @@ def run(self, batch):
         stuck_in_a_driver()
     return sound(self, batch)
 
-onnxruntime.SessionRunner.run = run
+onnxruntime.OrtSession.run = run
 onnxruntime.precisions = lambda device: ("fp32",)
 openvino.precisions = lambda device: os.kill(os.getpid(), signal.SIGKILL)
 """

@@ -1,29 +1,70 @@
-"""One small runner for each runtime. Each backend module has the functions of `Backend`."""
+"""The registry of backends. A new one is an entry here, and a module of the same name beside it.
 
+That module has:
+
+- `precisions(device)`: those that run here, fastest first, or else an `UnavailableError`;
+- `load(model, choice, threads)`: a `contract.Runner`, for which `adapter.OnnxRunner` often does;
+- `BYTES_PER_PIXEL`: its peak memory by precision, with the caller's copies of the image.
+"""
+
+import contextlib
 import importlib
-import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+import importlib.metadata
 from dataclasses import dataclass
-from typing import Protocol, cast
+from types import ModuleType
+from typing import TYPE_CHECKING
 
-from tpcnet.core.pixels import Image, Runner
-from tpcnet.core.sources import ModelSource
-from tpcnet.graph import Graph
+if TYPE_CHECKING:
+    from tpcnet.backends.contract import Runner
+    from tpcnet.backends.model import Model
 
-BACKENDS = ("tensorrt", "webgpu", "llvm", "openvino", "onnxruntime", "torch")
 PRECISIONS = ("fp32", "fp16", "bf16", "int8")
-DEVICES = ("cpu", "cuda", "gpu")
-# Where each backend runs, in the usual order of speed.
-PLACES = (
-    ("tensorrt", "cuda"),
-    ("torch", "cuda"),
-    ("webgpu", "gpu"),
-    ("llvm", "cpu"),
-    ("openvino", "cpu"),
-    ("onnxruntime", "cpu"),
-    ("torch", "cpu"),
+DEVICES = ("cuda", "gpu", "cpu")  # in the usual order of speed
+
+
+@dataclass(frozen=True)
+class Backend:
+    name: str
+    devices: tuple[str, ...]
+    distributions: tuple[str, ...]  # the packages that may hold its runtime
+    trust: int  # with no other judge, the most trusted backend in FP32 judges the rest
+    runs_graphs: bool = True  # and else only checkpoints
+    runs_stock_graphs: bool = True  # the plain export too, which is the baseline for speed
+    built_kind: str | None = None  # the kind of model file that only this backend runs
+    takes_gpu_arrays: bool = False
+    is_last_resort_on_cpu: bool = False  # slow to import and slow to run
+
+    def precisions(self, device: str) -> tuple[str, ...]:
+        return self._module.precisions(device)
+
+    def version(self) -> str:
+        versions = []
+        for name in self.distributions:
+            with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+                versions.append(importlib.metadata.version(name))
+        return ", ".join(versions) or "unknown"
+
+    @property
+    def _module(self) -> ModuleType:
+        return importlib.import_module(f"{__name__}.{self.name}")
+
+
+_TENSORRT = ("tensorrt", "tensorrt-cu12", "tensorrt-rtx", "tensorrt-rtx-cu12")
+# On each device, in the usual order of speed.
+_ENTRIES = (
+    Backend("tensorrt", ("cuda",), _TENSORRT, trust=2, built_kind="engine", takes_gpu_arrays=True),
+    Backend("webgpu", ("gpu",), ("onnxruntime-ep-webgpu", "onnxruntime"), trust=0),
+    Backend("llvm", ("cpu",), ("llvmlite",), trust=1, runs_stock_graphs=False),
+    Backend("openvino", ("cpu",), ("openvino",), trust=4),
+    Backend("onnxruntime", ("cpu",), ("onnxruntime", "onnxruntime-gpu"), trust=5),
+    Backend(
+        "torch", ("cuda", "cpu"), ("torch",), trust=3, runs_graphs=False, is_last_resort_on_cpu=True
+    ),
+)
+BACKENDS = {entry.name: entry for entry in _ENTRIES}
+# Every backend with each of its devices, likely fastest first.
+PLACES = tuple(
+    (entry.name, device) for device in DEVICES for entry in _ENTRIES if device in entry.devices
 )
 
 
@@ -33,72 +74,15 @@ class Choice:
     device: str
     precision: str
 
+    def load(self, model: "Model", threads: int | None = None) -> "Runner":
+        return BACKENDS[self.backend]._module.load(model, self, threads)
+
+    @property
+    def bytes_per_pixel(self) -> int:
+        return BACKENDS[self.backend]._module.BYTES_PER_PIXEL[self.precision]
+
     def __str__(self) -> str:
         return f"{self.backend} {self.precision} on {self.device}"
-
-
-class GraphRunner(ABC):
-    """Runs a graph on its inputs, the image first, and gives its outputs as new arrays."""
-
-    converts_pixels = False  # from and to bytes, faster than NumPy does
-    runs_ahead = False  # `submit` returns before the run has finished
-
-    @abstractmethod
-    def run(self, *inputs: Image) -> list[Image]: ...
-
-    def submit(self, *inputs: Image) -> Callable[[], list[Image]]:
-        """Starts a run. A GPU returns before it has finished, and the result waits for it."""
-        outputs = self.run(*inputs)
-        return lambda: outputs
-
-    def in_form(self, form: Callable[[Graph], Graph]) -> "GraphRunner | None":
-        """A runner for `form` of this graph, if this one can serve it as it is."""
-        return None
-
-    def working_bytes(self, height: int, width: int) -> int | None:
-        """For any number of such images, if it can tell. That memory serves smaller needs too."""
-        return None
-
-    def largest_batch(self, height: int, width: int) -> int | None:
-        """How many images of this size its device can address at once, however much is free."""
-        return None
-
-    def seconds_to_prepare(self, shape: tuple[int, ...]) -> float:
-        """About how long a first run on an input of `shape` waits, as for an engine to build."""
-        return 0.0
-
-    def release(self) -> None:  # noqa: B027 (a runner may hold none)
-        """Gives back working memory. The next run takes it again."""
-
-    def layers_in_int8(self) -> int | None:
-        """How many the runtime really ran in INT8 last time, if it tells."""
-        return None
-
-    def __call__(self, batch: Image) -> Image:
-        return self.run(batch)[0]
-
-
-class Backend(Protocol):
-    DISTRIBUTIONS: tuple[str, ...]
-    BYTES_PER_PIXEL: dict[str, int]  # at the peak, by precision; `working_bytes` overrules it
-
-    def precisions(self, device: str) -> tuple[str, ...]:
-        """Fastest first. Raises `UnavailableError`, with the cause, if there is none."""
-
-    def load(
-        self, source: ModelSource, graph: Graph | None, choice: Choice, threads: int | None
-    ) -> Runner: ...
-
-
-@contextmanager
-def raising_memory_errors() -> Iterator[None]:
-    """The runtimes tell a failed allocation from other failures by their words alone."""
-    try:
-        yield
-    except Exception as error:
-        if re.search(r"bad.alloc|(failed to|can.?(no)?t) allocate", str(error), re.IGNORECASE):
-            raise MemoryError(str(error)) from error
-        raise
 
 
 def devices_meant_by(device: str) -> tuple[str, ...]:
@@ -106,5 +90,7 @@ def devices_meant_by(device: str) -> tuple[str, ...]:
     return {"auto": DEVICES, "gpu": ("cuda", "gpu")}.get(device, (device,))
 
 
-def backend_named(name: str) -> Backend:
-    return cast("Backend", importlib.import_module(f"{__name__}.{name}"))
+def backends_for(kind: str) -> list[str]:
+    """The names of those that run this kind of model file."""
+    builders = [entry.name for entry in _ENTRIES if entry.built_kind == kind]
+    return builders or [entry.name for entry in _ENTRIES if entry.runs_graphs or kind != "onnx"]

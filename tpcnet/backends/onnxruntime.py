@@ -3,15 +3,16 @@
 import functools
 import platform
 
-from tpcnet.backends import Choice, GraphRunner, raising_memory_errors
-from tpcnet.core.pixels import Image, Runner
-from tpcnet.core.sources import ModelSource
+from tpcnet.backends import Choice
+from tpcnet.backends.adapter import OnnxRunner, Session
+from tpcnet.backends.contract import Runner, raising_memory_errors
+from tpcnet.backends.model import Model
+from tpcnet.core.pixels import Image
 from tpcnet.errors import UnavailableError
 from tpcnet.graph import Graph
 from tpcnet.graph.blocked import blocked
 from tpcnet.graph.session import Provider, open_session
 
-DISTRIBUTIONS = ("onnxruntime", "onnxruntime-gpu")
 BYTES_PER_PIXEL = {"fp16": 2600, "fp32": 2700, "int8": 2600}
 
 
@@ -25,14 +26,17 @@ def precisions(device: str) -> tuple[str, ...]:
     return ("fp32", "int8")
 
 
-def load(source: ModelSource, graph: Graph | None, choice: Choice, threads: int | None) -> Runner:
-    assert graph is not None
+def load(model: Model, choice: Choice, threads: int | None) -> Runner:
+    return OnnxRunner(model, choice, lambda graph: OrtSession(_lowered(graph), threads))
+
+
+def _lowered(graph: Graph) -> Graph:
     on_x86 = platform.machine().lower() in ("x86_64", "amd64")
-    lowered = on_x86 and graph.info.precision == "fp32" and graph.info.form != "plain"
-    return SessionRunner(blocked(graph) if lowered else graph, threads)
+    can_be_blocked = graph.info.precision == "fp32" and graph.info.form != "plain"
+    return blocked(graph) if on_x86 and can_be_blocked else graph
 
 
-class SessionRunner(GraphRunner):
+class OrtSession(Session):
     def __init__(self, graph: Graph, threads: int | None, provider: Provider | None = None) -> None:
         self._open = functools.partial(open_session, graph.proto, threads, provider=provider)
         self._session = self._open()

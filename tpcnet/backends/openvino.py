@@ -4,16 +4,17 @@ import functools
 import math
 from typing import Any
 
-from tpcnet.backends import Choice, GraphRunner, raising_memory_errors
+from tpcnet.backends import Choice
+from tpcnet.backends.adapter import OnnxRunner, Session
+from tpcnet.backends.contract import Runner, raising_memory_errors
+from tpcnet.backends.model import Model
 from tpcnet.backends.recent import RecentShapes, Shape
 from tpcnet.core.hardware import cores_in_quota, cpu_flags
-from tpcnet.core.pixels import Image, Runner
+from tpcnet.core.pixels import Image
 from tpcnet.core.privacy import import_openvino
-from tpcnet.core.sources import ModelSource
 from tpcnet.errors import ModelError, UnavailableError
 from tpcnet.graph import Graph
 
-DISTRIBUTIONS = ("openvino",)
 BYTES_PER_PIXEL = {"bf16": 700, "fp16": 1300, "fp32": 1300, "int8": 1300}
 
 _KEPT_PIXELS = 3_000_000  # each compiled shape holds its working memory
@@ -38,16 +39,16 @@ def precisions(device: str) -> tuple[str, ...]:
     return floats if "sse2" in flags and "vnni" not in flags else (*floats, "int8")
 
 
-def load(source: ModelSource, graph: Graph | None, choice: Choice, threads: int | None) -> Runner:
-    assert graph is not None
+def load(model: Model, choice: Choice, threads: int | None) -> Runner:
     # Around INT8 layers, BF16's rounding is lost in theirs.
     short = choice.precision == "bf16" or (
         choice.precision == "int8" and "bf16" in precisions("cpu")
     )
-    return _Runner(graph, "bf16" if short else "f32", threads)
+    element_type = "bf16" if short else "f32"
+    return OnnxRunner(model, choice, lambda graph: _Session(graph, element_type, threads))
 
 
-class _Runner(GraphRunner):
+class _Session(Session):
     """Compiles for each shape: that takes under a second, and runs 1.6 times as fast."""
 
     def __init__(self, graph: Graph, element_type: str, threads: int | None) -> None:

@@ -1,13 +1,11 @@
 """PyTorch, on the CPU or on a CUDA GPU."""
 
 from tpcnet.backends import Choice
+from tpcnet.backends.contract import Runner
+from tpcnet.backends.model import Model
 from tpcnet.core.hardware import cpu_has_bf16, gpu_problem
-from tpcnet.core.pixels import Runner
-from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError, require
-from tpcnet.graph import Graph
 
-DISTRIBUTIONS = ("torch",)
 BYTES_PER_PIXEL = {"bf16": 1400, "fp16": 1200, "fp32": 2000}
 
 
@@ -29,15 +27,15 @@ def is_simplified(choice: Choice) -> bool:
     return choice != Choice("torch", "cpu", "fp32")
 
 
-def load(source: ModelSource, graph: Graph | None, choice: Choice, threads: int | None) -> Runner:
+def load(model: Model, choice: Choice, threads: int | None) -> Runner:
     from tpcnet.backends.torch_runners import DTYPES, runner_for
     from tpcnet.export.low_precision import lower_precision
     from tpcnet.export.rewrites import simplify
     from tpcnet.model.checkpoint import load_source
 
-    network = load_source(source)
+    network = load_source(model.source)
     if is_simplified(choice):
         network, _ = simplify(network)
     if choice.precision != "fp32":
         lower_precision(network, DTYPES[choice.precision])
-    return runner_for(network, choice.device, threads)
+    return runner_for(network, model, choice, threads)

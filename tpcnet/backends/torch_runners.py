@@ -7,10 +7,20 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from tpcnet.backends import raising_memory_errors
+from tpcnet.backends import Choice
+from tpcnet.backends.contract import (
+    LastRun,
+    Memory,
+    Pending,
+    Runner,
+    Task,
+    finished,
+    raising_memory_errors,
+)
+from tpcnet.backends.model import Model
 from tpcnet.backends.recent import RecentShapes
 from tpcnet.core.hardware import cores_in_quota
-from tpcnet.core.pixels import Image, Runner
+from tpcnet.core.pixels import Image
 from tpcnet.errors import ImageError
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -18,25 +28,42 @@ _LAYOUT = torch.channels_last
 _WARM_UP_RUNS = 3
 
 
-def runner_for(network: nn.Module, device: str, threads: int | None) -> Runner:
-    network.to(device)
+def runner_for(network: nn.Module, model: Model, choice: Choice, threads: int | None) -> Runner:
+    network.to(choice.device)
     for module in network.modules():
         if isinstance(module, nn.Conv2d):
             module.weight.data = module.weight.data.contiguous(memory_format=_LAYOUT)
-    if device == "cuda":
-        return CudaGraphRunner(network)
+    if choice.device == "cuda":
+        return CudaGraphRunner(network, model, choice)
+    return _CpuRunner(network, model, choice, threads)
 
-    quota = cores_in_quota()
+
+class _NetworkRunner(Runner):
+    def __init__(self, network: nn.Module, model: Model, choice: Choice) -> None:
+        super().__init__(model, choice)
+        self._network = network
+
+    def why_rigid(self) -> str:
+        return "the torch backend runs no graph"
+
+
+class _CpuRunner(_NetworkRunner):
+    def __init__(
+        self, network: nn.Module, model: Model, choice: Choice, threads: int | None
+    ) -> None:
+        super().__init__(network, model, choice)
+        self._threads, self._quota = threads, cores_in_quota()
 
     @torch.no_grad()
     @raising_memory_errors()
-    def run(batch: Image) -> Image:
-        with _thread_count(threads or (quota and min(quota, torch.get_num_threads()))):
-            return (
-                network(torch.from_numpy(batch).contiguous(memory_format=_LAYOUT)).float().numpy()
-            )
+    def _submit(self, task: Task, *inputs: Image) -> Pending:
+        batch = torch.from_numpy(inputs[0]).contiguous(memory_format=_LAYOUT)
+        within_quota = self._quota and min(self._quota, torch.get_num_threads())
+        with _thread_count(self._threads or within_quota):
+            return finished([self._network(batch).float().numpy()])
 
-    return run
+    def release(self) -> None:
+        """It holds no memory between runs."""
 
 
 @contextmanager
@@ -57,34 +84,36 @@ class _Captured:
     output: Tensor
 
 
-class CudaGraphRunner:
+class CudaGraphRunner(_NetworkRunner):
     """One CUDA graph for each shape: at small sizes, launches cost more than arithmetic."""
 
-    reports_full_memory = True
-
-    def __init__(self, network: nn.Module) -> None:
-        self._network = network
+    def __init__(self, network: nn.Module, model: Model, choice: Choice) -> None:
+        super().__init__(network, model, choice)
         self._stream = torch.cuda.Stream()
         self._stream.wait_stream(torch.cuda.current_stream())  # the weights' upload
         self._captured = RecentShapes[_Captured]()
         self._started, self._ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 
     @torch.no_grad()
-    def __call__(self, batch: Image) -> Image:
+    def _submit(self, task: Task, *inputs: Image) -> Pending:
+        (batch,) = inputs
         with torch.cuda.stream(self._stream):
             captured = self._captured.use(batch.shape, self._capture)
             captured.input.copy_(torch.from_numpy(batch))
             self._started.record()
             captured.graph.replay()
             self._ended.record()
-            return captured.output.cpu().numpy()
+            return finished([captured.output.cpu().numpy()])
 
     def release(self) -> None:
         self._captured.clear()
 
-    def kernel_seconds(self) -> float:
-        """Of the last call, without its copies."""
-        return float(self._started.elapsed_time(self._ended)) / 1000
+    def memory_for(self, task: Task, count: int, height: int, width: int) -> Memory | None:
+        return None
+
+    def last_run(self) -> LastRun:
+        seconds = self._started.elapsed_time(self._ended) / 1000
+        return LastRun(seconds, torch.cuda.max_memory_reserved())
 
     def _capture(self, shape: tuple[int, ...]) -> _Captured:
         try:

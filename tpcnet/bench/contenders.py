@@ -5,9 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from tpcnet.backends import PLACES, Choice, backend_named, devices_meant_by, webgpu
-from tpcnet.backends.onnxruntime import SessionRunner
-from tpcnet.core.pixels import Image, Runner, from_unit, run_on_images
+from tpcnet.backends import BACKENDS, PLACES, Choice, devices_meant_by
+from tpcnet.backends.adapter import OnnxRunner
+from tpcnet.backends.contract import Runner
+from tpcnet.backends.devices import require_hardware
+from tpcnet.backends.model import Model
+from tpcnet.backends.onnxruntime import OrtSession
+from tpcnet.core.pixels import Image, from_unit, run_on_images
 from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError, require_export_tools
 from tpcnet.export.traced import graph_for, traced
@@ -51,17 +55,20 @@ def usable(
         if (backends and name not in backends) or device not in devices_meant_by(only_on):
             continue
         try:
-            precisions = backend_named(name).precisions(device)
-            if name == "webgpu" and not backends and webgpu.adapter().is_software:
-                raise UnavailableError("its adapter is software; name the backend to time that")
+            precisions = BACKENDS[name].precisions(device)
+            if not backends:
+                require_hardware(device)
         except UnavailableError as error:
             reasons[name] = f"{name} on {device} is not usable: {error}"
             on_unusable(reasons[name])
             continue
         found.add(name)
-        stock: dict[str, list[Form]] = {"torch": ["reference"], "llvm": []}
-        forms = stock[name] if name in stock else _plain_export(name, on_unusable)
-        forms += ["reference, compiled", "tpcnet"] if compiled and name == "torch" else ["tpcnet"]
+        forms: list[Form] = []
+        if not BACKENDS[name].runs_graphs:
+            forms += ["reference", "reference, compiled"] if compiled else ["reference"]
+        elif BACKENDS[name].runs_stock_graphs:
+            forms += _plain_export(name, on_unusable)
+        forms.append("tpcnet")
         forms += ["export for any target"] if name == "onnxruntime" else []
         for form in forms:
             # Stock INT8 is far outside its gate, and ours needs the shipped weights' ranges.
@@ -82,13 +89,11 @@ def _plain_export(backend: str, on_unusable: Callable[[str], None]) -> list[Form
     return ["plain export"]
 
 
-def prepare(
-    contender: Contender, setup: Setup
-) -> tuple[Callable[[Image], Image], Callable[[], Runner]]:
-    """The whole call from array to array, as a user makes it, and the runner that it last used."""
+def prepare(contender: Contender, setup: Setup) -> tuple[Callable[[Image], Image], Runner]:
+    """The whole call from array to array, as a user makes it, and the runner behind it."""
     choice, source = contender.choice, setup.checkpoint
     if contender.form == "tpcnet":
-        graph = setup.graph if choice.backend != "torch" else None
+        graph = setup.graph if BACKENDS[choice.backend].runs_graphs else None
         unrecorded = {"colour_space": source.colour_space, "output_gain": source.output_gain}
         enhancer = Enhancer(
             graph or source.path,
@@ -98,17 +103,15 @@ def prepare(
             device=choice.device,
             **{} if graph else unrecorded,  # type: ignore[arg-type]
         )
-        return enhancer, lambda: enhancer.runtime.last_used
+        return enhancer, enhancer.runner
     if contender.form == "plain export":
-        plain = traced(source, plain=True)
-        runner = backend_named(choice.backend).load(source, plain, choice, setup.threads)
+        runner = choice.load(Model(source, traced(source, plain=True)), setup.threads)
     elif contender.form == "export for any target":  # as written; our backend lowers it further
-        runner = SessionRunner(with_equal_shapes(graph_for(source)), setup.threads)
+        model = Model(source, with_equal_shapes(graph_for(source)))
+        runner = OnnxRunner(model, choice, lambda graph: OrtSession(graph, setup.threads))
     else:
         runner = _stock_torch(contender, setup)
-    return lambda image: from_unit(run_on_images(runner, image[None]), image.dtype)[
-        0
-    ], lambda: runner
+    return lambda image: from_unit(run_on_images(runner, image[None]), image.dtype)[0], runner
 
 
 def _stock_torch(contender: Contender, setup: Setup) -> Runner:
@@ -127,4 +130,4 @@ def _stock_torch(contender: Contender, setup: Setup) -> Runner:
     if contender.form == "reference, compiled":
         tuning = {"max_autotune": True} if choice.device == "cuda" else {"freezing": True}
         network.compile(dynamic=False, options=tuning)
-    return runner_for(network, choice.device, setup.threads)
+    return runner_for(network, Model(source), choice, setup.threads)

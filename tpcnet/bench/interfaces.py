@@ -26,7 +26,7 @@ _ROUNDS = 3
 # Prints the command's own peak: the parent's account of its children starts from its own.
 _MEASURED = (
     "import sys; from tpcnet.cli import main; from tpcnet.bench.worker import peak_memory; "
-    "status = main(sys.argv[1:]); print('peak', peak_memory('cpu')); sys.exit(status)"
+    "status = main(sys.argv[1:]); print('peak', peak_memory()); sys.exit(status)"
 )
 
 

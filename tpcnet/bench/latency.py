@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from tpcnet.backends import backend_named
 from tpcnet.bench.contenders import Contender, Setup
 from tpcnet.bench.worker import Worker
 from tpcnet.core.hardware import free_memory
@@ -90,7 +89,7 @@ def _groups_that_fit(contenders: list[Contender], pixels: int) -> Iterator[list[
     room = budget = 0.8 * free_memory()
     for contender in contenders:
         choice = contender.choice
-        rate = backend_named(choice.backend).BYTES_PER_PIXEL[choice.precision]
+        rate = choice.bytes_per_pixel
         # WebGPU's adapter may share the host's memory.
         needed = _PROCESS_BYTES + (0 if choice.device == "cuda" else rate * pixels)
         if group and needed > room:

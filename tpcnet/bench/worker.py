@@ -36,16 +36,11 @@ def _steps(contender: Contender, setup: Setup, image: Image) -> Steps:
         started = time.perf_counter()
         enhance(image)
         seconds = time.perf_counter() - started
-        request = yield seconds, getattr(runner(), "kernel_seconds", lambda: None)()
-    on_gpu = getattr(runner(), "device_bytes", None)
-    yield on_gpu() if on_gpu else peak_memory(contender.choice.device)
+        request = yield seconds, runner.last_run().kernel_seconds
+    yield runner.last_run().device_bytes or peak_memory()
 
 
-def peak_memory(device: str) -> int:
-    if device == "cuda":
-        import torch
-
-        return torch.cuda.max_memory_reserved()
+def peak_memory() -> int:
     if sys.platform == "win32":
         return psutil.Process().memory_info().peak_wset
     if sys.platform == "linux":  # where getrusage starts from the parent's peak

@@ -14,7 +14,6 @@ from tpcnet.core.sources import locate
 from tpcnet.errors import require, require_torch
 from tpcnet.export.traced import graph_for, traced
 from tpcnet.graph import GraphInfo, load_graph
-from tpcnet.inference.selection import version_of
 from tpcnet.media.photo import read_photo
 from tpcnet.parity.probes import CHECK_BYTES_PER_PIXEL, dark_photo, fit
 
@@ -75,7 +74,7 @@ def run(options: argparse.Namespace) -> None:
     exported = None
     if any(contender.form == "plain export" for contender in contenders):
         traced(source, plain=True)  # once here, and not in each worker
-    if any(contender.choice.backend != "torch" for contender in contenders):
+    if any(BACKENDS[contender.choice.backend].runs_graphs for contender in contenders):
         general = GraphInfo(reference.config, weights_digest(reference))
         if EXPORTED_GRAPH.exists() and load_graph(EXPORTED_GRAPH).info == general:
             exported = EXPORTED_GRAPH
@@ -100,7 +99,7 @@ def run(options: argparse.Namespace) -> None:
     _print_rows(rows)
     results = {
         "machine": machine,
-        "versions": {row["backend"]: version_of(row["backend"]) for row in rows},
+        "versions": {row["backend"]: BACKENDS[row["backend"]].version() for row in rows},
         "paper_gflops": paper,
         "rows": rows,
     }

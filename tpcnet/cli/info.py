@@ -6,7 +6,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from tpcnet.backends import PLACES, backend_named
+from tpcnet.backends import BACKENDS, PLACES
 from tpcnet.backends.tensorrt.engine_file import load_engine
 from tpcnet.backends.tensorrt.library import import_library
 from tpcnet.cli.console import print_table
@@ -17,7 +17,6 @@ from tpcnet.core.sources import ModelSource, locate, read_checkpoint_config
 from tpcnet.errors import UnavailableError, require_torch
 from tpcnet.graph import load_graph
 from tpcnet.inference.enhancer import Enhancer
-from tpcnet.inference.selection import version_of
 from tpcnet.version import __version__
 
 
@@ -40,7 +39,7 @@ def run(options: argparse.Namespace) -> None:
     ]
     for name, device in PLACES:
         try:
-            state = f"{', '.join(backend_named(name).precisions(device))} ({version_of(name)})"
+            state = f"{', '.join(BACKENDS[name].precisions(device))} ({BACKENDS[name].version()})"
         except UnavailableError as error:
             state = f"not usable: {error}"
         rows.append([f"{name} on {device}", state])

@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tpcnet.backends import GraphRunner
+from tpcnet.backends.model import Model
 from tpcnet.backends.tensorrt.profile import Profile
 from tpcnet.cli.options import add_runtime_options, make_enhancer
 from tpcnet.core.pixels import run_on_images
@@ -14,7 +14,6 @@ from tpcnet.errors import ModelError, require_torch
 from tpcnet.graph import GraphInfo
 from tpcnet.graph.session import Evaluator
 from tpcnet.inference.enhancer import Enhancer
-from tpcnet.inference.runtime import Model
 from tpcnet.media.pairs import photos_in
 from tpcnet.media.photo import read_photo
 from tpcnet.parity.findings import Enhance
@@ -49,7 +48,7 @@ def run(options: argparse.Namespace) -> int:
         precision = model.graph.info.precision
     else:
         enhancer = make_enhancer(options)
-        model = enhancer.runtime.model
+        model = enhancer.runner.model
         enhance = partial(run_on_images, enhancer.runner, takes_bytes=model.takes_bytes)
         precision = enhancer.choice.precision
 
@@ -65,7 +64,7 @@ def run(options: argparse.Namespace) -> int:
     for finding in check(enhance, precision, reference, cases):
         print(f"  {finding}", flush=True)
         failures += [] if finding.passed else [finding]
-    if enhancer and precision == "int8" and isinstance(enhancer.runner, GraphRunner):
+    if enhancer and precision == "int8":
         count = enhancer.runner.layers_in_int8()
         said = "it does not say" if count is None else count
         print(f"layers that {enhancer.choice.backend} ran in INT8: {said}")
@@ -86,7 +85,7 @@ def _culprit(model: Model, enhancer: Enhancer | None, reference: "TPCNet", case:
     from tpcnet.parity.divergence import SPREAD_OUT, first_divergence
 
     try:
-        suspect = enhancer.runtime.graph if enhancer else model.graph
+        suspect = model.graph_in(enhancer.choice.precision) if enhancer else model.graph
     except ModelError as error:
         return f"no layer can be named: {error}"
     if where := first_divergence(suspect, reference, case.images):

@@ -27,7 +27,7 @@ def grid_of(corner: tuple[int, int], whole: tuple[int, int]) -> Image:
     return np.stack([np.array(corner) / shrink * steps, steps], -1).astype(np.float32).ravel()
 
 
-def tile_form(graph: Graph) -> Graph:
+def for_tiles(graph: Graph) -> Graph:
     """Takes the whole image's statistics, and then `grid`, after the tile."""
     graph = given_statistics(graph)
     proto, types = graph.copy_proto(), element_types(graph.proto)

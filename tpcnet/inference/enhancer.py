@@ -13,17 +13,18 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tpcnet.backends import Choice, GraphRunner
+from tpcnet.backends import BACKENDS, Choice
+from tpcnet.backends.contract import Runner, Task
+from tpcnet.backends.model import Model
 from tpcnet.core.files import StrPath
 from tpcnet.core.hardware import may_have_gpu
-from tpcnet.core.pixels import Image, Runner, check_image
+from tpcnet.core.pixels import Image, check_image
 from tpcnet.core.sources import locate
 from tpcnet.errors import ImageError, TPCNetError, UnavailableError
 from tpcnet.inference import parts
-from tpcnet.inference.capacity import Capacity, Copies
+from tpcnet.inference.capacity import Capacity
 from tpcnet.inference.on_device import enhance_on_gpu, is_on_gpu
 from tpcnet.inference.placement import Placement
-from tpcnet.inference.runtime import Model, Runtime
 from tpcnet.inference.selection import Request
 from tpcnet.inference.steadiness import Steadier
 from tpcnet.inference.strength import check_strength
@@ -80,19 +81,15 @@ class Enhancer:
     @property
     def choice(self) -> Choice:
         """For 8-bit pixels. It changes when `auto` moves the work to a GPU."""
-        return self.runtime.choice
+        return self.runner.choice
 
     @property
     def capacity(self) -> Capacity:
         return (self._takeover.current if self._takeover else self._first).capacity
 
     @property
-    def runtime(self) -> Runtime:
-        return self.capacity.runtime
-
-    @property
     def runner(self) -> Runner:
-        return self.runtime.runner
+        return self.capacity.runner
 
     def __call__(
         self,
@@ -123,7 +120,7 @@ class Enhancer:
             def capacity_for(dtype: DTypeLike) -> Capacity:
                 return placement.capacity_for(_is_shallow(dtype, bits))
 
-            return enhance_on_gpu(placement.capacity.runtime, capacity_for, image, out, stream)
+            return enhance_on_gpu(placement.capacity.runner, capacity_for, image, out, stream)
 
     def frames(
         self,
@@ -155,9 +152,10 @@ class Enhancer:
     @functools.cached_property
     def _for_gpu_arrays(self) -> Placement:
         request, backend = self.request, self._first.choice.backend
-        if request.backend != "auto" or request.device == "cpu" or backend == "tensorrt":
+        able = [entry.name for entry in BACKENDS.values() if entry.takes_gpu_arrays]
+        if request.backend != "auto" or request.device == "cpu" or backend in able:
             return self._first
-        return self._place(replace(request, backend="tensorrt"))
+        return self._place(replace(request, backend=able[0]))
 
     def _run(
         self, shape: tuple[int, ...], shallow: bool, job: Callable[[Capacity], Result]
@@ -177,11 +175,10 @@ class Enhancer:
         steadier = Steadier()
 
         def enhance(frame: Image, shallow: bool, capacity: Capacity) -> tuple[Image, Choice]:
-            runtime, (height, width) = capacity.runtime, frame.shape[:2]
-            copies = Copies.FLOATS_IN_TURN
-            if not runtime.why_fixed() and capacity.images_at_once(1, height, width, copies):
-                return steadier.enhance(frame, runtime), runtime.choice
-            return parts.start(frame[None], capacity, 1, shallow)()[0], runtime.choice
+            runner, (height, width) = capacity.runner, frame.shape[:2]
+            if not runner.why_rigid() and capacity.images_at_once(1, height, width, Task.MEASURE):
+                return steadier.enhance(frame, runner), runner.choice
+            return parts.start(frame[None], capacity, 1, shallow)()[0], runner.choice
 
         for frame in frames:
             check_image(frame, batches=False)
@@ -198,7 +195,7 @@ class Enhancer:
     ) -> Iterator[Image]:
         started: deque[Callable[[], Image]] = deque()
         for frame in frames:
-            ahead = int(isinstance(self.runner, GraphRunner) and self.runner.runs_ahead)
+            ahead = int(self.runner.runs_ahead)
             # A reader may fill the same array again while this frame is in flight.
             started.append(
                 self._start(frame.copy() if ahead and strength != 1 else frame, strength, bits)

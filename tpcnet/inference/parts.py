@@ -1,4 +1,4 @@
-"""A batch through a runtime, in as few parts as memory allows: whole, image by image, or tiles."""
+"""A batch through a runner, in as few parts as memory allows: whole, image by image, or tiles."""
 
 import functools
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 from tpcnet.backends import Choice
 from tpcnet.core.pixels import Image, from_unit, to_unit
 from tpcnet.errors import ModelError
-from tpcnet.inference.capacity import Capacity, Copies
+from tpcnet.inference.capacity import Capacity
 from tpcnet.inference.strength import apply_strength
 from tpcnet.inference.tiling import enhance_in_tiles
 
@@ -17,16 +17,15 @@ _BAND_PIXELS = 1 << 16  # finished at a time, so that the steps between take nex
 
 def start(images: Image, capacity: Capacity, strength: float, shallow: bool) -> Callable[[], Image]:
     """On N×H×W×3. `shallow` pixels have 8 bits, whatever their type."""
-    runtime, (count, height, width, _) = capacity.runtime, images.shape
-    finished = functools.partial(finish, strength=strength, choice=runtime.choice)
-    copies = Copies.BYTES if images.dtype == np.uint8 else Copies.FLOATS
+    runner, (count, height, width, _) = capacity.runner, images.shape
+    finished = functools.partial(finish, strength=strength, choice=runner.choice)
+    to_bytes = shallow and images.dtype != np.uint8 and runner.takes_only_bytes
+    task = runner.task_for(height, width, to_bytes or images.dtype == np.uint8)
 
     def submit(part: Image) -> Callable[[], Image]:
-        if shallow and part.dtype != np.uint8 and runtime.takes_only_bytes:
-            part = from_unit(to_unit(part), np.uint8)
-        return runtime.submit(part)
+        return runner.start(from_unit(to_unit(part), np.uint8) if to_bytes else part)
 
-    if (step := capacity.images_at_once(count, height, width, copies)) == count:
+    if (step := capacity.images_at_once(count, height, width, task)) == count:
         pending = submit(images)
         return lambda: finished(images, pending())
     results, first = np.empty(images.shape, images.dtype), 0
@@ -36,19 +35,19 @@ def start(images: Image, capacity: Capacity, strength: float, shallow: bool) -> 
             finished(images[part], submit(images[part])(), out=results[part])
         else:
             with capacity.for_tiles(results[first].nbytes) as fits:
-                for place, tile in enhance_in_tiles(images[first], runtime, fits):
+                for place, tile in enhance_in_tiles(images[first], runner, fits):
                     part_of_one = (slice(first, first + 1), *place)
                     finished(images[part_of_one], tile[None], out=results[part_of_one])
         first += step or 1
         if step and first < count:
-            step = capacity.images_at_once(min(step, count - first), height, width, copies)
+            step = capacity.images_at_once(min(step, count - first), height, width, task)
     return lambda: results
 
 
 def finish(
     originals: Image, results: Image, strength: float, choice: Choice, out: Image | None = None
 ) -> Image:
-    """What a runtime gave for N×H×W×3, at this strength and in the originals' type."""
+    """What a runner gave for N×H×W×3, at this strength and in the originals' type."""
     as_given = strength == 1 and results.dtype == originals.dtype == np.uint8
     if as_given and out is None:
         return results

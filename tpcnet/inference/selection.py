@@ -1,15 +1,23 @@
 """Which backend, device and precision to use: what was asked for, or the fastest that is right."""
 
-import contextlib
-import importlib.metadata
+import functools
 import logging
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
 
-from tpcnet.backends import BACKENDS, DEVICES, PLACES, PRECISIONS, Choice, backend_named
+from tpcnet.backends import (
+    BACKENDS,
+    DEVICES,
+    PLACES,
+    PRECISIONS,
+    Choice,
+    backends_for,
+    devices_meant_by,
+)
+from tpcnet.backends.devices import facts_about, require_hardware
+from tpcnet.backends.model import Model
 from tpcnet.core import hardware
 from tpcnet.core.cache import Cached
 from tpcnet.core.pixels import Runner
@@ -37,7 +45,7 @@ class Request:
 
     def __post_init__(self) -> None:
         for kind, value, known in (
-            ("backend", self.backend, BACKENDS),
+            ("backend", self.backend, tuple(BACKENDS)),
             ("device", self.device, DEVICES),
             ("precision", self.precision, PRECISIONS),
         ):
@@ -47,14 +55,14 @@ class Request:
             raise TPCNetError(f"threads must be 1 or more, not {self.threads}")
 
 
-def choose(
-    source: ModelSource, info: GraphInfo | None, request: Request, load: Callable[[Choice], Runner]
-) -> Choice:
+def choose(model: Model, request: Request) -> Choice:
     """Tries the candidates once for a model and a machine, and remembers the winner.
 
-    `info` is a graph's own. A graph that we did not ship is held against ONNX Runtime, even where
+    A graph that we did not ship is held against ONNX Runtime, even where
     there is only one candidate. So are INT8 on a CPU, and a GPU that `auto` considers.
     """
+    source, info = model.source, model.info
+    load = functools.partial(Choice.load, model=model, threads=request.threads)
     remaining = _candidates(source, info, request)
     options = [next(remaining)]
     memo = Cached("choices", circumstances(source, request, _places(source, request)))
@@ -64,7 +72,7 @@ def choose(
         if list(map(str, options)) == remembered:
             return options[-1]
     options += remaining
-    runs_graph = any(option.backend != "torch" for option in options)
+    runs_graph = any(BACKENDS[option.backend].runs_graphs for option in options)
     on_gpu = any(option.device != "cpu" for option in options)
     depends_on_hardware = len(options) > 1 if on_gpu else request.precision == "int8"
     is_doubtful = not source.is_shipped or depends_on_hardware
@@ -88,28 +96,23 @@ def choose(
 def circumstances(source: ModelSource, request: Request, places: list[Place]) -> list[object]:
     """All that could change how these places compare."""
     backends = [backend for backend, _ in places] + ["onnxruntime"]
-    devices = {device for _, device in places}
+    devices = [device for _, device in places] + ["cpu"]
     facts: list[object] = [source.digest(), request, __version__]
-    facts += map(version_of, dict.fromkeys(backends))
-    facts += hardware.cpu_name(), hardware.cpu_flags(), hardware.usable_cores()
-    if "cuda" in devices:
-        facts += hardware.gpu_name(), hardware.cuda_driver_version()
-    if "gpu" in devices:
-        with contextlib.suppress(UnavailableError):
-            facts.append(_adapter())
-    return facts
+    facts += (BACKENDS[name].version() for name in dict.fromkeys(backends))
+    return facts + list(map(facts_about, dict.fromkeys(devices)))
 
 
 def _candidates(source: ModelSource, info: GraphInfo | None, request: Request) -> Iterator[Choice]:
     """What fits the request and runs here, likely fastest first. Raises if nothing does."""
     precision, reasons, found = request.precision, [], False
     for name, device in _places(source, request):
-        if (name, device) == ("torch", "cpu") and found and request.backend == "auto":
-            break  # slow to import and slow to run: a last resort
+        is_last_resort = device == "cpu" and BACKENDS[name].is_last_resort_on_cpu
+        if is_last_resort and found and request.backend == "auto":
+            continue
         try:
-            offered = backend_named(name).precisions(device)
-            if name == "webgpu" and (request.backend == "auto" or request.is_from_auto):
-                _refuse_software_adapter()
+            offered = BACKENDS[name].precisions(device)
+            if request.backend == "auto" or request.is_from_auto:
+                require_hardware(device)
         except UnavailableError as error:
             if request.is_from_auto:
                 raise
@@ -132,11 +135,10 @@ def _candidates(source: ModelSource, info: GraphInfo | None, request: Request) -
 
 def _places(source: ModelSource, request: Request) -> list[Place]:
     backend, device = request.backend, request.device
-    able = {"engine": ["tensorrt"], "onnx": [name for name in BACKENDS if name != "torch"]}
-    names = able.get(source.kind, list(BACKENDS))
+    names = backends_for(source.kind)
     if backend not in ("auto", *names):
         raise UnavailableError(f"{backend} cannot run {source.path}; use {' or '.join(names)}")
-    devices = {"auto": DEVICES, "gpu": ("cuda", "gpu")}.get(device, (device,))
+    devices = devices_meant_by(device)
     fitting = [
         (name, place)
         for name, place in PLACES
@@ -149,23 +151,9 @@ def _places(source: ModelSource, request: Request) -> list[Place]:
     return fitting
 
 
-def _adapter() -> Any:
-    from tpcnet.backends.webgpu import adapter
-
-    return adapter()
-
-
-def _refuse_software_adapter() -> None:
-    if (adapter := _adapter()).is_software:
-        raise UnavailableError(
-            f"WebGPU finds only {adapter.name}, which runs on the CPU; install the GPU's driver, "
-            "or use --backend webgpu to run it all the same"
-        )
-
-
 def _judge(source: ModelSource) -> Runner:
     """Not the `onnxruntime` backend, which respells a graph and so could misread it too."""
-    backend_named("onnxruntime").precisions("cpu")  # raises if it is missing
+    BACKENDS["onnxruntime"].precisions("cpu")  # raises if it is missing
     return Evaluator(graph_for(source))
 
 
@@ -173,11 +161,3 @@ def _judge_fits(info: GraphInfo | None) -> bool:
     """A fixed graph can be tried only at its own size, however large."""
     size = info and info.size
     return not size or math.prod(size) * CHECK_BYTES_PER_PIXEL <= hardware.free_memory()
-
-
-def version_of(backend: str) -> str:
-    versions = []
-    for name in backend_named(backend).DISTRIBUTIONS:
-        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions.append(importlib.metadata.version(name))
-    return ", ".join(versions) or "unknown"

@@ -12,9 +12,8 @@ from typing import TypeVar
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
+from tpcnet.backends.contract import Runner, Task
 from tpcnet.core.pixels import Image, from_network, to_network, to_unit
-from tpcnet.graph.statistics import measuring, parts_of
-from tpcnet.inference.runtime import Runtime
 
 Value = TypeVar("Value", float, Image)
 
@@ -71,18 +70,18 @@ class Steadier:
         self._last, self._scene = cells, _blend(self._scene, cells, self._mix)
         self._fade *= 1 - self._mix
 
-    def enhance(self, frame: Image, runtime: Runtime) -> Image:
+    def enhance(self, frame: Image, runner: Runner) -> Image:
         """With smoothed statistics. Gives unclipped floats."""
         held, mix = self._statistics, self._mix
         # A backend may keep statistics in its own order. `level` hides the step when it changes.
-        if held is None or runtime.choice.backend != self._backend:
-            held, mix = np.zeros(parts_of(runtime.bare_graph).length, np.float32), 1.0
-        runner, batch = runtime.form(measuring), to_network(frame[None])
-        result, measured = runner.run(batch, held, np.full_like(held, mix))
+        if held is None or runner.choice.backend != self._backend:
+            held, mix = np.zeros(runner.statistics_parts().length, np.float32), 1.0
+        batch = to_network(frame[None])
+        result, measured = runner.run(Task.MEASURE, batch, held, np.full_like(held, mix))
         if mix < 1 and not _suits(_blend(held, measured, mix), measured):
             self._start_again()
-            result, measured = runner.run(batch, held, np.full_like(held, mix := 1.0))
-        self._statistics, self._backend = _blend(held, measured, mix), runtime.choice.backend
+            result, measured = runner.run(Task.MEASURE, batch, held, np.full_like(held, mix := 1.0))
+        self._statistics, self._backend = _blend(held, measured, mix), runner.choice.backend
         return from_network(result, *frame.shape[:2])[0]
 
     def level(self, result: Image) -> Image:

@@ -7,12 +7,10 @@ from itertools import cycle, product
 
 import numpy as np
 
-from tpcnet.backends import GraphRunner
+from tpcnet.backends.contract import Runner, Task
 from tpcnet.core.config import SIDE_MULTIPLE, padded_side
 from tpcnet.core.pixels import Image, digest, to_network
-from tpcnet.graph.statistics import measuring, measuring_first_scale, parts_of
 from tpcnet.inference.capacity import Fits
-from tpcnet.inference.runtime import Runtime
 
 # Wide strips sample few places, and narrow ones are largely seam. A small sample needs the places,
 # and takes two widths in turn, whose errors partly cancel.
@@ -21,12 +19,12 @@ _SAMPLE_PIXELS, _ALL_SAMPLES = 1_000_000, 4_000_000
 _GOLDEN = 0.618  # phases that never line up, with each other or with a pattern in the image
 
 
-def survey(image: Image, runtime: Runtime, fits: Fits) -> Image:
+def survey(image: Image, runner: Runner, fits: Fits) -> Image:
     """The first scale's are measured on every pixel, and the others on patches from all over.
 
     The result is far more sensitive to the first scale's, which are also the cheapest to reach.
     """
-    parts, size = parts_of(runtime.bare_graph), _sample_size(image, fits)
+    parts, size = runner.statistics_parts(), _sample_size(image, fits)
     count = math.ceil(min(_ALL_SAMPLES, image.shape[0] * image.shape[1]) / math.prod(size))
     phases = [((index + 0.5) / count, (index + 0.5) * _GOLDEN % 1) for index in range(count)]
     small = math.prod(size) < _SMALL_SAMPLE
@@ -39,26 +37,28 @@ def survey(image: Image, runtime: Runtime, fits: Fits) -> Image:
 
     deeper = slice(parts.first_scale.stop, None)
     steps = (
-        (measuring_first_scale, samples(), slice(parts.first_scale.start)),
-        (measuring_first_scale, _cover(image, size), parts.first_scale),
-        (measuring, samples(), deeper),
+        (Task.MEASURE_FIRST_SCALE, samples(), slice(parts.first_scale.start)),
+        (Task.MEASURE_FIRST_SCALE, _cover(image, size), parts.first_scale),
+        (Task.MEASURE, samples(), deeper),
     )
-    for form, pieces, part in steps:
-        held[part], mix[part] = _mean_over(pieces, runtime.form(form), held, mix)[part], 0
+    for task, pieces, part in steps:
+        held[part], mix[part] = _mean_over(pieces, runner, task, held, mix)[part], 0
     if small and image.shape[0] * image.shape[1] <= _ALL_SAMPLES:
         # Small patches err by their seams, and small tiles by their edges; the mean errs less.
-        held[deeper] = (held + _from_tiles(image, size, runtime.form(measuring), held))[deeper] / 2
+        held[deeper] = (held + _from_tiles(image, size, runner, held))[deeper] / 2
     return held
 
 
-def _mean_over(pieces: Iterable[Image], runner: GraphRunner, held: Image, mix: Image) -> Image:
+def _mean_over(
+    pieces: Iterable[Image], runner: Runner, task: Task, held: Image, mix: Image
+) -> Image:
     total, count = np.zeros(1, np.float32), 0
     for piece in pieces:
-        total, count = total + runner.run(to_network(piece[None]), held, mix)[-1], count + 1
+        total, count = total + runner.run(task, to_network(piece[None]), held, mix)[-1], count + 1
     return total / count
 
 
-def _from_tiles(image: Image, size: tuple[int, int], runner: GraphRunner, held: Image) -> Image:
+def _from_tiles(image: Image, size: tuple[int, int], runner: Runner, held: Image) -> Image:
     """Gram matrices from tiles of two sizes, extrapolated to as little edge as the image has."""
     rows, columns = (
         _even_share(side, padded_side(math.ceil(length / 2)))
@@ -66,7 +66,7 @@ def _from_tiles(image: Image, size: tuple[int, int], runner: GraphRunner, held: 
     )
 
     def per_pixel_in(tile: tuple[int, int]) -> Image:
-        mean = _mean_over(_cover(image, tile), runner, held, 0 * held)
+        mean = _mean_over(_cover(image, tile), runner, Task.MEASURE, held, 0 * held)
         runner.release()  # or it would hold the memory of both sizes
         return mean / math.prod(map(padded_side, tile))
 

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise, product
 
+from tpcnet.backends.contract import Runner, Task
 from tpcnet.core.config import SIDE_MULTIPLE, padded_side
 from tpcnet.core.pixels import Image, from_network, to_network
-from tpcnet.graph.grid import grid_of, tile_form
+from tpcnet.graph.grid import grid_of
 from tpcnet.inference.capacity import Fits
-from tpcnet.inference.runtime import Runtime
 from tpcnet.inference.survey import survey
 
 HALO = 48  # past it, what a pixel can reach is below a grey level
@@ -30,16 +30,16 @@ class Span:
 
 
 def enhance_in_tiles(
-    image: Image, runtime: Runtime, fits: Fits
+    image: Image, runner: Runner, fits: Fits
 ) -> Iterator[tuple[tuple[slice, slice], Image]]:
     """Each part of an H×W×3 image: where it lies, and its result as unclipped floats."""
     whole = padded_side(image.shape[0]), padded_side(image.shape[1])
-    held = survey(image, runtime, fits)
-    runner = runtime.form(tile_form)
+    held = survey(image, runner, fits)
     for rows, columns in product(*lay_out(whole, fits)):
         tile = image[rows.read, columns.read]
         grid = grid_of((rows.read.start, columns.read.start), whole)
-        result = from_network(runner.run(to_network(tile[None]), held, grid)[0], *tile.shape[:2])
+        batch = runner.run(Task.TILE, to_network(tile[None]), held, grid)[0]
+        result = from_network(batch, *tile.shape[:2])
         yield (rows.kept, columns.kept), result[0, rows.within, columns.within]
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from tpcnet.backends import Choice
+from tpcnet.backends import BACKENDS, Choice
 from tpcnet.core.hardware import cpu_name
 from tpcnet.core.pixels import Image, Runner, run_on_images
 from tpcnet.errors import GpuError, ModelError, ParityError, TPCNetError, UnavailableError
@@ -20,7 +20,6 @@ log = logging.getLogger(__name__)
 
 _SIZE = (128, 192)
 _EXPOSURES = (0.3, 1.0, 3.0)
-_TRUSTED = ("onnxruntime", "openvino", "torch", "tensorrt", "llvm", "webgpu")
 _CLEAR_WIN = 0.8  # a busy moment must not overturn the usual order for good
 
 
@@ -53,7 +52,7 @@ class Trial:
         the precision was asked for, and only speed counts.
         """
         in_fp32 = [option for option in options if option.precision == "fp32"]
-        safest = min(in_fp32, key=lambda option: _TRUSTED.index(option.backend), default=None)
+        safest = max(in_fp32, key=lambda option: BACKENDS[option.backend].trust, default=None)
         times: dict[Choice, float] = {}
         if safest and not self._has_judge:
             self._expected, times[safest] = self._run(safest, self._photos)

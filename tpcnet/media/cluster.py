@@ -10,6 +10,7 @@ from logging.handlers import QueueHandler
 from pathlib import Path
 from typing import Any
 
+from tpcnet.backends import BACKENDS
 from tpcnet.errors import TPCNetError, UnavailableError, require
 from tpcnet.inference.enhancer import Enhancer
 from tpcnet.media.batch import Batch, Outcome
@@ -60,7 +61,8 @@ def _run(
     workers: int | None,
     batch_settings: dict[str, bool],
 ) -> Iterator[Outcome]:
-    on_gpu = settings.get("device") == "cuda" or settings.get("backend") == "tensorrt"
+    named = BACKENDS.get(settings.get("backend", "auto"))
+    on_gpu = settings.get("device") == "cuda" or bool(named and named.devices == ("cuda",))
     nodes = [node["Resources"] for node in ray.nodes() if node["Alive"]]
     largest = int(max(node.get("CPU", 0) for node in nodes))
     threads = settings.get("threads") or max(1, min(_THREADS, largest // (workers or 1)))

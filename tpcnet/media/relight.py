@@ -11,7 +11,7 @@ def relight(enhancer: Enhancer, dark: Photo, strength: float | None = None) -> C
     """Runs the network. What it returns does the rest, which another thread may take on."""
     if (enhancer.strength if strength is None else strength) == 0:
         return lambda: dark
-    srgb = dark.srgb(rounded=enhancer.runtime.takes_only_bytes)
+    srgb = dark.srgb(rounded=enhancer.runner.takes_only_bytes)
     result = enhancer(srgb, strength, bits=dark.depth)
 
     def finish() -> Photo:

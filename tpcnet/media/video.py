@@ -40,7 +40,7 @@ def enhance_video(
         plan.target.open(f"file:{draft}") as bright,
     ):
         picture = picture_of(dark, source)
-        eight_bit = enhancer.runtime.takes_only_bytes
+        eight_bit = enhancer.runner.takes_only_bytes
         coder = PictureCoder(picture, first, source, plan.target, eight_bit)
         ways = _add_streams(dark, bright, lambda: coder.add_stream(bright, origin), plan, source)
         salvage = Salvage(picture, survey)

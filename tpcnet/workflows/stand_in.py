@@ -8,7 +8,8 @@ import contextlib
 from collections.abc import Iterator
 from functools import partial
 
-from tpcnet.backends import Choice, backend_named
+from tpcnet.backends import BACKENDS, Choice
+from tpcnet.backends.model import Model
 from tpcnet.core.pixels import Image, Runner, run_on_images, to_unit
 from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError
@@ -42,6 +43,6 @@ def _expected(exact: Graph, source: ModelSource, cases: list[Case]) -> list[Imag
 def _fastest(exact: Graph, source: ModelSource) -> Runner:
     for name in ("llvm", "openvino"):
         with contextlib.suppress(UnavailableError):
-            backend_named(name).precisions("cpu")
-            return backend_named(name).load(source, exact, Choice(name, "cpu", "fp32"), None)
+            BACKENDS[name].precisions("cpu")
+            return Choice(name, "cpu", "fp32").load(Model(source, exact))
     return Evaluator(exact)

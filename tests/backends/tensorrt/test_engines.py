@@ -127,9 +127,9 @@ def test_a_full_gpu_first_gives_up_other_shapes_and_then_says_so(gpu):
     enhancer = make()
     enhancer(PHOTOS[0])
     gpu.free_bytes = 1000
-    enhancer.runtime.last_used.run(PHOTOS[0][None, :18])
+    enhancer.runner.last_used.run(PHOTOS[0][None, :18])
     with pytest.raises(GpuError, match="too little free memory"):
-        enhancer.runtime.last_used.run(dark_photo((64, 64))[None])
+        enhancer.runner.last_used.run(dark_photo((64, 64))[None])
 
 
 def test_a_full_gpu_is_not_taken_for_a_bad_engine(gpu, build):

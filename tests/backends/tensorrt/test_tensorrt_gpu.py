@@ -31,7 +31,7 @@ def test_engines_are_within_their_gate(precision, reference):
     cases = standard_cases(None, full_hd=True)
     findings = check(partial(run_on_images, runner), precision, reference, cases)
     assert not [str(finding) for finding in findings if not finding.passed]
-    assert runner.kernel_seconds() > 0
+    assert runner.last_run().kernel_seconds > 0
     assert precision != "int8" or runner.layers_in_int8() > 0
 
 

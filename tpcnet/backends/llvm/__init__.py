@@ -11,13 +11,12 @@ serves C++.
 import platform
 import sys
 
-from tpcnet.backends import Choice, GraphRunner
+from tpcnet.backends import Choice
+from tpcnet.backends.contract import Runner
+from tpcnet.backends.model import Model
 from tpcnet.compiler.cpu.target import usable_targets
-from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError
-from tpcnet.graph import Graph
 
-DISTRIBUTIONS = ("llvmlite",)
 BYTES_PER_PIXEL = {"bf16": 265, "fp32": 490}  # for a photo, on a few threads
 
 
@@ -34,11 +33,8 @@ def precisions(device: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(target.precision for target in targets))
 
 
-def load(
-    source: ModelSource, graph: Graph | None, choice: Choice, threads: int | None
-) -> GraphRunner:
+def load(model: Model, choice: Choice, threads: int | None) -> Runner:
     from tpcnet.backends.llvm.runner import FusedRunner
 
-    assert graph is not None
     target = next(each for each in usable_targets() if each.precision == choice.precision)
-    return FusedRunner(graph, target, threads)
+    return FusedRunner(model, target, threads)

@@ -9,12 +9,14 @@ from functools import partial
 from pathlib import Path
 
 from tpcnet.backends.llvm.runner import FusedRunner
+from tpcnet.backends.model import Model
 from tpcnet.compiler.cpu.module import machine_for, object_code, symbol
 from tpcnet.compiler.cpu.plan import Plan
 from tpcnet.compiler.cpu.reader import Program
 from tpcnet.compiler.cpu.target import TARGETS, Target, usable_targets
 from tpcnet.core.files import replacing
 from tpcnet.core.pixels import run_on_images
+from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError
 from tpcnet.graph import Graph
 from tpcnet.graph.session import Evaluator
@@ -70,5 +72,8 @@ def _check(graph: Graph, target: Target, library: ctypes.CDLL, exact: Evaluator)
     def locate(name: str) -> int:
         return ctypes.addressof(ctypes.c_char.in_dll(library, symbol(target, name)))
 
-    runner, cases = FusedRunner(graph, target, None, locate), standard_cases(None, full_hd=False)
+    runner = FusedRunner(
+        Model(ModelSource(Path(library._name), "onnx"), graph), target, None, locate
+    )
+    cases = standard_cases(None, full_hd=False)
     return list(compare(partial(run_on_images, runner), exact.enhance, target.precision, cases))

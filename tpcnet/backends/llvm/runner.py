@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from tpcnet.backends import GraphRunner
+from tpcnet.backends import Choice
+from tpcnet.backends.contract import Memory, Pending, Runner, Task, finished
+from tpcnet.backends.model import Model
 from tpcnet.compiler.cpu.jit import jit_compile
 from tpcnet.compiler.cpu.module import ENTRIES
 from tpcnet.compiler.cpu.plan import Plan
@@ -16,27 +18,32 @@ from tpcnet.compiler.cpu.records import GRID, HEADER_WORDS, Header, Purpose
 from tpcnet.compiler.cpu.statistics import NOT_FINITE
 from tpcnet.compiler.cpu.target import Target
 from tpcnet.compiler.cpu.threads import Threads
+from tpcnet.core.config import padded_side
 from tpcnet.core.hardware import usable_cores
 from tpcnet.core.pixels import Image
 from tpcnet.errors import ModelError
-from tpcnet.graph import Graph
-from tpcnet.graph.grid import tile_form
-from tpcnet.graph.interface import with_uint8_ends
-from tpcnet.graph.statistics import measuring, measuring_first_scale
+from tpcnet.graph.statistics import Parts
 
 Locate = Callable[[str], int]  # the address of one of `ENTRIES`
 
+_SUNDRY_BYTES = 6_000_000  # the statistics, and the rows that are being finished
+# The bytes for each pixel that the caller's copies take, on their way here and back. In video and
+# in tiles, those of the last run are still there.
+_COPY_BYTES = {Task.ENHANCE_BYTES: 3, Task.ENHANCE: 24}
+_COPY_BYTES_IN_TURN = 48
 
-class FusedRunner(GraphRunner):
-    """One plan serves every size, and every form of its graph."""
+
+class FusedRunner(Runner):
+    """One plan serves every size and every task."""
 
     converts_pixels = True
 
     def __init__(
-        self, graph: Graph, target: Target, threads: int | None, built: Locate | None = None
+        self, model: Model, target: Target, threads: int | None, built: Locate | None = None
     ) -> None:
         """`built` is a library made from this graph, to run in place of the cached kernels."""
-        program = Program(graph, target)
+        super().__init__(model, Choice("llvm", "cpu", target.precision))
+        program = Program(model.graph, target)
         plan, locate = Plan(program), built or jit_compile(program)
         self._plan, self._stage_count = plan.words, plan.stage_count
         if built:
@@ -54,17 +61,28 @@ class FusedRunner(GraphRunner):
         self._strips = Threads(target, locate("run"), self._plan.ctypes.data)
         self._memory = np.empty(0, np.uint8)
 
-    def run(self, *inputs: Image) -> list[Image]:
-        return self._on_planes(inputs[0])[:1]
+    def _submit(self, task: Task, *inputs: Image) -> Pending:
+        match task:
+            case Task.ENHANCE:
+                outputs = self._on_planes(*inputs)[:1]
+            case Task.ENHANCE_BYTES | Task.ENHANCE_FLOATS:
+                outputs = [self._on_pixels(*inputs)]
+            case Task.MEASURE:
+                outputs = self._on_planes(*inputs)
+            case Task.MEASURE_FIRST_SCALE:
+                outputs = self._on_planes(*inputs, purpose=Purpose.FIRST_SCALE)
+            case Task.TILE:
+                batch, held, grid = inputs
+                outputs = self._on_planes(batch, held, held * 0, grid=grid, purpose=Purpose.RESULT)
+        return finished(outputs)
 
-    def in_form(self, form: Callable[[Graph], Graph]) -> GraphRunner | None:
-        calls: dict[Any, Callable[..., list[Image]]] = {
-            with_uint8_ends: self._on_bytes,
-            measuring: self._on_planes,
-            measuring_first_scale: partial(self._on_planes, purpose=Purpose.FIRST_SCALE),
-            tile_form: self._on_tile,
-        }
-        return _Form(calls[form])
+    def statistics_parts(self) -> Parts:
+        return self._parts
+
+    def memory_for(self, task: Task, count: int, height: int, width: int) -> Memory:
+        height, width = padded_side(height), padded_side(width)
+        copies = count * height * width * _COPY_BYTES.get(task, _COPY_BYTES_IN_TURN)
+        return Memory(self.working_bytes(height, width), copies + _SUNDRY_BYTES)
 
     def working_bytes(self, height: int, width: int) -> int:
         """This also fits the plan to that size, as every run does first."""
@@ -73,15 +91,12 @@ class FusedRunner(GraphRunner):
     def release(self) -> None:
         self._memory = np.empty(0, np.uint8)
 
-    def _on_bytes(self, images: Image) -> list[Image]:
-        results = np.empty(images.shape, np.uint8)
+    def _on_pixels(self, images: Image) -> Image:
+        results = np.empty(images.shape, images.dtype)
         for image, result in zip(images, results, strict=True):
             if self._enhance(image, result, {}) == NOT_FINITE:
                 raise ModelError("the network gave NaN or infinity for this image; use FP32")
-        return [results]
-
-    def _on_tile(self, batch: Image, held: Image, grid: Image) -> list[Image]:
-        return self._on_planes(batch, held, held * 0, grid=grid, purpose=Purpose.RESULT)
+        return results if results.dtype == np.uint8 else results.clip(0, 1, out=results)
 
     def _on_planes(self, batch: Image, *sharing: Image, **settings: Any) -> list[Image]:
         results = np.empty(batch.shape, np.float32)
@@ -120,11 +135,3 @@ class FusedRunner(GraphRunner):
 
 def _picture(array: Image) -> tuple[int, ...]:
     return array.ctypes.data, *array.strides, *array.shape[:2], array.itemsize
-
-
-class _Form(GraphRunner):
-    def __init__(self, call: Callable[..., list[Image]]) -> None:
-        self._call = call
-
-    def run(self, *inputs: Image) -> list[Image]:
-        return self._call(*inputs)

@@ -1,14 +1,16 @@
 """TensorRT: an engine file as it is, or an engine that is built once and cached."""
 
-from tpcnet.backends import Choice, GraphRunner
-from tpcnet.backends.tensorrt.engine_file import load_engine
+from typing import TYPE_CHECKING
+
+from tpcnet.backends import Choice
 from tpcnet.backends.tensorrt.library import import_library
 from tpcnet.core.hardware import gpu_problem
-from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError, require
-from tpcnet.graph import Graph
 
-DISTRIBUTIONS = ("tensorrt", "tensorrt-cu12", "tensorrt-rtx", "tensorrt-rtx-cu12")
+if TYPE_CHECKING:  # `Model` itself imports this package, to read an engine's sidecar
+    from tpcnet.backends.contract import Runner
+    from tpcnet.backends.model import Model
+
 # Of a profile's largest size, by TensorRT-RTX's builder. Engines for Turing take more.
 BYTES_PER_PIXEL = {"fp16": 550, "int8": 700, "fp32": 1050}
 
@@ -21,14 +23,8 @@ def precisions(device: str) -> tuple[str, ...]:
     return ("fp16", "fp32", "int8")
 
 
-def load(
-    source: ModelSource, graph: Graph | None, choice: Choice, threads: int | None
-) -> GraphRunner:
-    from tpcnet.backends.tensorrt.engines import BuiltOnDemand, FromFile
+def load(model: "Model", choice: Choice, threads: int | None) -> "Runner":
+    from tpcnet.backends.tensorrt.runner import TensorRtRunner
 
-    engine = load_engine(source.path) if source.kind == "engine" else None
-    trt = import_library(engine.library if engine else "auto")  # two cannot share a process
-    if graph is not None:
-        return BuiltOnDemand(trt, graph, choice.precision, source.path)
-    assert engine
-    return FromFile(trt, engine, source.path)
+    library = model.engine.library if model.engine else "auto"  # two cannot share a process
+    return TensorRtRunner(import_library(library), model, choice)

@@ -1,4 +1,4 @@
-"""Runners for TensorRT engines: one from a file, or those that a graph needs as sizes come."""
+"""Sessions for TensorRT engines: one from a file, or those that a graph needs as sizes come."""
 
 import functools
 import json
@@ -9,7 +9,8 @@ from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
 
-from tpcnet.backends import GraphRunner
+from tpcnet.backends.adapter import Session
+from tpcnet.backends.contract import LastRun
 from tpcnet.backends.recent import RecentShapes, Shape
 from tpcnet.backends.tensorrt import BYTES_PER_PIXEL
 from tpcnet.backends.tensorrt.builder import build_engine
@@ -44,11 +45,9 @@ def estimated_bytes(profile: Profile, precision: str, target: Target) -> int:
     return profile.max_batch * math.prod(profile.largest) * rate
 
 
-class EngineRunner(GraphRunner):
-    runs_ahead = True
-
-    def __init__(self, trt: ModuleType, info: GraphInfo, precision: str) -> None:
-        self._trt, self._info, self._precision, self.gpu = trt, info, precision, Context()
+class EngineSession(Session):
+    def __init__(self, trt: ModuleType, gpu: Context, info: GraphInfo, precision: str) -> None:
+        self._trt, self._info, self._precision, self.gpu = trt, info, precision, gpu
         with self.gpu:
             self._target = target_for(trt)
         self._bound = RecentShapes[BoundEngine]()
@@ -73,7 +72,7 @@ class EngineRunner(GraphRunner):
         return _BINDING + _COMPILING_RTX * compiles
 
     def engine_bytes(self, count: int, height: int, width: int) -> int:
-        """About what the engine that is built on demand for such a batch takes, in any form."""
+        """About what the engine that is built on demand for such a batch takes, for any task."""
         profile = profile_serving(self._info, count, (height, width))
         return estimated_bytes(profile, self._precision, self._target)
 
@@ -81,14 +80,11 @@ class EngineRunner(GraphRunner):
         self._bound.clear()
         self._workspace = None
 
-    def kernel_seconds(self) -> float:
-        """Of the last call, without its copies."""
-        with self.gpu:
-            return self._bound.newest.kernel_seconds()
-
-    def device_bytes(self) -> int:
+    def last_run(self) -> LastRun:
         buffers = sum(bound.resources.device_bytes for bound in self._bound.values())
-        return buffers + (self._workspace.size if self._workspace else 0)
+        workspace = self._workspace.size if self._workspace else 0
+        with self.gpu:
+            return LastRun(self._bound.newest.kernel_seconds(), buffers + workspace)
 
     def layers_in_int8(self) -> int:
         with self.gpu:
@@ -132,9 +128,9 @@ class EngineRunner(GraphRunner):
         return self._workspace
 
 
-class FromFile(EngineRunner):
-    def __init__(self, trt: ModuleType, engine: Engine, path: Path) -> None:
-        super().__init__(trt, engine.info, engine.info.precision)
+class FromFile(EngineSession):
+    def __init__(self, trt: ModuleType, gpu: Context, engine: Engine, path: Path) -> None:
+        super().__init__(trt, gpu, engine.info, engine.info.precision)
         self._digest = engine.description["plan_sha256"]
         with self.gpu:
             self._engine = LoadedEngine(trt, engine, path, self._kernels_for(()))
@@ -146,13 +142,15 @@ class FromFile(EngineRunner):
         return [self._digest]
 
 
-class BuiltOnDemand(EngineRunner):
+class BuiltOnDemand(EngineSession):
     """Builds each engine once for a machine, however many processes ask for it at once."""
 
     converts_pixels = True
 
-    def __init__(self, trt: ModuleType, graph: Graph, precision: str, source: Path) -> None:
-        super().__init__(trt, graph.info, precision)
+    def __init__(
+        self, trt: ModuleType, gpu: Context, graph: Graph, precision: str, source: Path
+    ) -> None:
+        super().__init__(trt, gpu, graph.info, precision)
         self._graph, self._source = graph, source
         self._engines = RecentShapes[LoadedEngine]()  # by the largest shape of each
 

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 
 from onnx import helper
 
-from tpcnet.backends.onnxruntime import SessionRunner
+from tpcnet.backends.onnxruntime import OrtSession
 from tpcnet.backends.webgpu.adapters import adapter
 from tpcnet.backends.webgpu.failures import explained
 from tpcnet.backends.webgpu.provider import provider
@@ -27,7 +27,7 @@ _PIXELS_IN_WORKGROUP = 32  # of a convolution
 Result = TypeVar("Result")
 
 
-class WebGpuRunner(SessionRunner):
+class WebGpuRunner(OrtSession):
     """All sessions of a process share one device, which keeps its buffers until the last closes."""
 
     converts_pixels = True
@@ -66,7 +66,7 @@ class WebGpuRunner(SessionRunner):
     def release(self) -> None:
         with self._device_lock:
             for runner in self._all:
-                SessionRunner.release(runner)
+                OrtSession.release(runner)
 
     def _on_device(self, work: Callable[[], Result]) -> Result:
         """A failure spoils the device: it is lost, or its cache holds buffers that do not exist."""

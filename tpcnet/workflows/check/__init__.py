@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from tpcnet.backends import Choice, backend_named
+from tpcnet.backends import BACKENDS, Choice
 from tpcnet.core.hardware import cpu_name, free_memory, usable_cores
 from tpcnet.core.pixels import Image
 from tpcnet.parity.gates import describe_gate, measure
@@ -85,7 +85,7 @@ def _rows(places: Sequence[Place], timeout: float, machine: dict[str, Any]) -> I
     for frame in FRAMES:
         if frame != FRAMES[0] and machine.get("webgpu_is_software"):
             reason = "its adapter is software, and would take minutes"
-            on_software = [choice for choice in choices if choice.backend == "webgpu"]
+            on_software = [choice for choice in choices if choice.device == "gpu"]
             yield from (Row(str(choice), "skipped", frame, reason) for choice in on_software)
             choices = [choice for choice in choices if choice not in on_software]
         if choices:
@@ -152,7 +152,7 @@ def _describe_host() -> dict[str, Any]:
 
 
 def _versions(places: Sequence[Place]) -> dict[str, str]:
-    runtimes = [name for backend, _ in places for name in backend_named(backend).DISTRIBUTIONS]
+    runtimes = [name for backend, _ in places for name in BACKENDS[backend].distributions]
     versions = {"tpcnet": __version__}
     for name in (*runtimes, *_PACKAGES):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):

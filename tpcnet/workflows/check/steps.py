@@ -3,7 +3,7 @@
 import time
 from statistics import median
 
-from tpcnet.backends import Choice, backend_named, webgpu
+from tpcnet.backends import BACKENDS, Choice, webgpu
 from tpcnet.core import hardware
 from tpcnet.core.pixels import Image, to_unit
 from tpcnet.core.sources import DEFAULT_GRAPH
@@ -44,7 +44,7 @@ def describe_webgpu() -> Steps:
 def ask_precisions(backend: str, device: str) -> Steps:
     """Its precisions, or why it has none."""
     try:
-        yield backend_named(backend).precisions(device)
+        yield BACKENDS[backend].precisions(device)
     except UnavailableError as error:
         yield str(error)
 

@@ -1,0 +1,32 @@
+"""What stands behind a device's name on this machine."""
+
+import contextlib
+
+from tpcnet.core import hardware
+from tpcnet.errors import UnavailableError
+
+
+def facts_about(device: str) -> list[object]:
+    """All that could change how fast, or how right, a backend is there."""
+    if device == "cpu":
+        return [hardware.cpu_name(), hardware.cpu_flags(), hardware.usable_cores()]
+    if device == "cuda":
+        return [hardware.gpu_name(), hardware.cuda_driver_version()]
+    from tpcnet.backends.webgpu import adapter
+
+    with contextlib.suppress(UnavailableError):
+        return [adapter()]
+    return []
+
+
+def require_hardware(device: str) -> None:
+    """A GPU that is only software serves a user who names its backend, and no one else."""
+    if device != "gpu":
+        return
+    from tpcnet.backends.webgpu import adapter
+
+    if adapter().is_software:
+        raise UnavailableError(
+            f"WebGPU finds only {adapter().name}, which runs on the CPU; install the GPU's driver, "
+            "or use --backend webgpu to run it all the same"
+        )
