@@ -10,7 +10,7 @@
 
 namespace tpcnet {
 
-// Runs a graph that takes and gives packed RGB bytes. Views come checked, with their stride set.
+// Runs a model on bytes. Views come checked, with their stride set.
 class Backend {
  public:
   virtual ~Backend() = default;
@@ -24,9 +24,6 @@ class Backend {
 std::unique_ptr<Backend> open_graph(const std::filesystem::path& path, const Options& options);
 std::unique_ptr<Backend> open_library(const std::filesystem::path& path, const Options& options);
 std::unique_ptr<Backend> open_engine(const std::filesystem::path& path);
-
-inline const char* const kNeedsBytes =
-    " does not take uint8 images; make the graph with: tpcnet export --uint8";
 
 inline const char* const kOverMemory =
     " is over the limit of the free memory; use tpcnet in Python, which tiles";

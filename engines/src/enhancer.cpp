@@ -36,7 +36,7 @@ std::unique_ptr<Backend> open(const std::filesystem::path& path,
 #ifdef TPCNET_FUSED
     return open_library(path, options);
 #else
-    throw Error("a .so model needs x86-64 Linux; open a graph from: tpcnet export --uint8");
+    throw Error("a .so model needs x86-64 Linux; open a graph from: tpcnet export");
 #endif
   }
   if (path.extension() == ".onnx") {

@@ -13,8 +13,14 @@ namespace {
 
 constexpr const char* kInput = "image";
 constexpr const char* kOutput = "enhanced";
+constexpr auto kOwnMemory = nvinfer1::ExecutionContextAllocationStrategy::kUSER_MANAGED;
 const std::string kNoMemory =
     "the GPU has too little free memory; stop other programs on it, or scale the image down";
+#ifdef TRT_MAJOR_RTX
+const std::string kLibrary = "TensorRT-RTX ";
+#else
+const std::string kLibrary = "TensorRT ";
+#endif
 
 void check(cudaError_t status) {
   if (status == cudaSuccess) return;
@@ -59,7 +65,8 @@ class Logger final : public nvinfer1::ILogger {
   Error failure(const std::string& what) {
     const std::lock_guard lock(turn_);
     const std::string causes = std::exchange(errors_, {});
-    const bool memory = causes.find("OutOfMemory") != std::string::npos;
+    const bool memory = causes.find("OutOfMemory") != std::string::npos ||
+                        causes.find("out of memory") != std::string::npos;
     return Error((memory ? kNoMemory : what) + ". TensorRT says:" + causes);
   }
 
@@ -84,29 +91,42 @@ class OnGpu {
   int gpu_, before_ = 0;
 };
 
+void require_gpu() {
+  int count = 0, driver = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess && count) return;
+  cudaGetLastError();
+  cudaDriverGetVersion(&driver);  // 0 without a driver, which gives the same status as an old one
+  if (status == cudaErrorInsufficientDriver && driver) {
+    throw Error("this tpcnet was built for CUDA " + std::to_string(CUDART_VERSION / 1000) +
+                ", and the NVIDIA driver runs CUDA " + std::to_string(driver / 1000) +
+                " at most; update the driver, or build tpcnet with that CUDA's toolkit and TensorRT");
+  }
+  throw Error(std::string("no GPU: ") + cudaGetErrorString(status) +
+              "; install an NVIDIA driver, or open the .onnx graph to run on the CPU");
+}
+
 class TensorRt final : public Backend {
  public:
   explicit TensorRt(const std::filesystem::path& path) : path_(path.string()) {
-    // Without a driver, createInferRuntime may return a wild pointer.
-    int count = 0;
-    if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess || !count) {
-      throw Error(std::string("no GPU: ") + cudaGetErrorString(status) +
-                  "; install an NVIDIA driver, or open the .onnx graph to run on the CPU");
-    }
+    require_gpu();  // without a driver, createInferRuntime may return a wild pointer
     check(cudaGetDevice(&gpu_));
     std::ifstream file(path, std::ios::binary);
     if (!file) throw Error("cannot read " + path_ + "; check its permissions");
     const std::string plan(std::istreambuf_iterator<char>(file), {});
     runtime_.reset(nvinfer1::createInferRuntime(Logger::instance()));
-    if (runtime_) engine_.reset(runtime_->deserializeCudaEngine(plan.data(), plan.size()));
+    if (!runtime_) throw Logger::instance().failure("TensorRT did not start; update the driver");
+    engine_.reset(runtime_->deserializeCudaEngine(plan.data(), plan.size()));
     if (!engine_) {
       throw Logger::instance().failure(
           path_ + " is truncated, or is for another TensorRT version or GPU than this program's " +
           name() + "; build it again here with: tpcnet build GRAPH.onnx -o " + path_);
     }
     if (engine_->getTensorDataType(kInput) != nvinfer1::DataType::kUINT8) {
-      throw Error(path_ + kNeedsBytes);
+      throw Error(path_ + " does not take uint8 images; build it without --keep-interface, and " +
+                  "for one size give --size to tpcnet build, not to tpcnet export");
     }
+    configure();
     stream_ = make<Stream>(cudaStreamCreateWithFlags, cudaStreamNonBlocking);
     idle_ = make<Event>(cudaEventCreateWithFlags, cudaEventDisableTiming);
   }
@@ -114,7 +134,7 @@ class TensorRt final : public Backend {
   ~TensorRt() override { cudaEventSynchronize(idle_.get()); }
 
   std::string name() const override {
-    return "TensorRT " + std::to_string(NV_TENSORRT_MAJOR) + "." +
+    return kLibrary + std::to_string(NV_TENSORRT_MAJOR) + "." +
            std::to_string(NV_TENSORRT_MINOR) + " on GPU " + std::to_string(gpu_);
   }
 
@@ -134,6 +154,8 @@ class TensorRt final : public Backend {
 
   void enhance_on_device(Input input, Output output, void* caller) override {
     const OnGpu current(gpu_);
+    check_reachable(input.data, "input");
+    check_reachable(output.data, "output");
     Sized& sized = prepare(input.height, input.width);
     const auto stream = static_cast<cudaStream_t>(caller);
     check(cudaStreamWaitEvent(stream, idle_.get(), 0));  // the last call's stream may be another
@@ -155,20 +177,59 @@ class TensorRt final : public Backend {
     GraphLaunch graph;  // empty where the engine cannot be captured
   };
 
-  void check_profile(int height, int width) const {
-    using Bound = nvinfer1::OptProfileSelector;
-    const auto low = engine_->getProfileShape(kInput, 0, Bound::kMIN);
-    const auto high = engine_->getProfileShape(kInput, 0, Bound::kMAX);
-    if (height < low.d[1] || width < low.d[2] || height > high.d[1] || width > high.d[2]) {
-      throw Error(path_ + " serves " + size_text(low.d[1], low.d[2]) + " to " +
-                  size_text(high.d[1], high.d[2]) + ", and was given " + size_text(height, width) +
-                  "; build it again with other --min-size and --max-size");
+#ifdef TRT_MAJOR_RTX
+  void configure() {
+    config_.reset(engine_->createRuntimeConfig());
+    if (!config_) throw Logger::instance().failure("cannot set up " + path_ + "; build it again");
+    config_->setExecutionContextAllocationStrategy(kOwnMemory);
+    // By default it starts on slow general kernels, and a capture would keep those.
+    config_->setDynamicShapesKernelSpecializationStrategy(
+        nvinfer1::DynamicShapesKernelSpecializationStrategy::kEAGER);
+    kernels_.reset(config_->createRuntimeCache());  // so that each size is compiled only once
+    if (kernels_) config_->setRuntimeCache(*kernels_);
+  }
+  nvinfer1::IExecutionContext* new_context() {
+    return engine_->createExecutionContext(config_.get());
+  }
+#else
+  void configure() {}
+  nvinfer1::IExecutionContext* new_context() { return engine_->createExecutionContext(kOwnMemory); }
+#endif
+
+  // A kernel that touches memory it cannot reach ends all work in the program's CUDA context.
+  void check_reachable(const void* data, const std::string& name) const {
+    cudaPointerAttributes memory{};
+    check(cudaPointerGetAttributes(&memory, data));
+    if (memory.type == cudaMemoryTypeUnregistered) {
+      throw Error("the " + name + " is in host memory; call enhance() for that");
     }
+    if (memory.type == cudaMemoryTypeDevice && memory.device != gpu_) {
+      throw Error("the " + name + " is on GPU " + std::to_string(memory.device) +
+                  ", and this Enhancer works on GPU " + std::to_string(gpu_) +
+                  "; make an Enhancer while that GPU is current");
+    }
+  }
+
+  // The first that serves this size.
+  int profile_for(int height, int width) const {
+    using Bound = nvinfer1::OptProfileSelector;
+    std::string served;
+    for (int profile = 0; profile < engine_->getNbOptimizationProfiles(); ++profile) {
+      const auto low = engine_->getProfileShape(kInput, profile, Bound::kMIN);
+      const auto high = engine_->getProfileShape(kInput, profile, Bound::kMAX);
+      if (height >= low.d[1] && width >= low.d[2] && height <= high.d[1] && width <= high.d[2]) {
+        return profile;
+      }
+      served += (profile ? " and " : "") + size_text(low.d[1], low.d[2]) + " to " +
+                size_text(high.d[1], high.d[2]);
+    }
+    throw Error(path_ + " serves " + served + ", and was given " + size_text(height, width) +
+                "; build it again with other --min-size and --max-size");
   }
 
   Sized& prepare(int height, int width) {
     if (sized_ && sized_->height == height && sized_->width == width) return *sized_;
-    check_profile(height, width);
+    const int profile = profile_for(height, width);
     check(cudaEventSynchronize(idle_.get()));
     sized_.reset();
 
@@ -176,13 +237,13 @@ class TensorRt final : public Backend {
     sized->height = height;
     sized->width = width;
     sized->bytes = 3 * std::size_t(height) * std::size_t(width);
-    sized->context.reset(
-        engine_->createExecutionContext(nvinfer1::ExecutionContextAllocationStrategy::kUSER_MANAGED));
+    sized->context.reset(new_context());
     auto* context = sized->context.get();
-    if (!context || !context->setInputShape(kInput, nvinfer1::Dims4{1, height, width, 3})) {
-      throw Logger::instance().failure("cannot set up " + path_ + "; build it again");
-    }
-    const std::size_t workspace = context->updateDeviceMemorySizeForShapes();
+    const bool is_set = context &&
+                        (!profile || context->setOptimizationProfileAsync(profile, stream_.get())) &&
+                        context->setInputShape(kInput, nvinfer1::Dims4{1, height, width, 3});
+    const std::size_t workspace = is_set ? context->updateDeviceMemorySizeForShapes() : 0;
+    if (!workspace) throw Logger::instance().failure("cannot set up " + path_ + "; build it again");
     sized->workspace = make<DeviceBytes, void>(cudaMalloc, workspace);
     sized->input = make<DeviceBytes, void>(cudaMalloc, sized->bytes);
     sized->output = make<DeviceBytes, void>(cudaMalloc, sized->bytes);
@@ -200,6 +261,9 @@ class TensorRt final : public Backend {
     cudaStream_t stream = stream_.get();
     launch(sized, stream);  // the first run sets things up, which a capture does not allow
     check(cudaStreamSynchronize(stream));
+#ifdef TRT_MAJOR_RTX
+    if (!sized.context->isStreamCapturable(stream)) return;
+#endif
     check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
     const bool enqueued = sized.context->enqueueV3(stream);
     cudaGraph_t raw = nullptr;
@@ -221,6 +285,11 @@ class TensorRt final : public Backend {
   int gpu_ = 0;
   std::unique_ptr<nvinfer1::IRuntime> runtime_;
   std::unique_ptr<nvinfer1::ICudaEngine> engine_;
+#ifdef TRT_MAJOR_RTX
+  // A context only points to these, so they are declared before it and outlive it.
+  std::unique_ptr<nvinfer1::IRuntimeCache> kernels_;
+  std::unique_ptr<nvinfer1::IRuntimeConfig> config_;
+#endif
   Stream stream_;
   Event idle_;
   std::unique_ptr<Sized> sized_;

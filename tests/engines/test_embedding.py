@@ -7,6 +7,7 @@ import sys
 
 import cv2
 import numpy as np
+import onnx
 import pytest
 from onnx import numpy_helper
 from PIL import Image
@@ -63,9 +64,11 @@ def library(bytes_graph):
     return bytes_graph.with_name(f"{bytes_graph.stem}-cpu.so")
 
 
-@pytest.fixture(params=["bytes_graph", "library"])
+@pytest.fixture(params=["float_graph", "bytes_graph", "library"])
 def model(request):
-    return request.getfixturevalue(request.param)
+    return (
+        DEFAULT_GRAPH if request.param == "float_graph" else request.getfixturevalue(request.param)
+    )
 
 
 @pytest.fixture
@@ -178,8 +181,10 @@ def test_bf16_is_left_out_of_a_library_where_it_misses_its_gate(
 def test_a_wrong_model_file_is_explained(programs, bytes_graph, dark, tmp_path):
     (tmp_path / "cut.onnx").write_bytes(bytes_graph.read_bytes()[:100_000])
     (tmp_path / "cut.engine").write_bytes(b"ftrt")
+    text = '<ir_version: 9, opset_import: ["": 18]> g (float[2] x) => (float[2] y) { y = Abs(x) }'
+    onnx.save(onnx.parser.parse_model(text), tmp_path / "other.onnx")
     messages = {
-        DEFAULT_GRAPH: "tpcnet export --uint8",
+        tmp_path / "other.onnx": "not a graph of tpcnet's",
         tmp_path / "cut.onnx": "truncated",
         tmp_path / "absent.onnx": "does not exist",
         SAMPLE_PHOTO: "not named like a model",
@@ -208,8 +213,8 @@ def test_the_python_examples(root, dark, clip, tmp_path):
 
 @pytest.mark.gpu
 @needs_tensorrt
-def test_the_cpp_library_runs_an_engine(programs, bytes_graph, dark, cli, tmp_path):
-    assert cli("build", bytes_graph, "-o", "a.engine", "--max-size", "256x256").status == 0
+def test_the_cpp_library_runs_an_engine(programs, dark, cli, tmp_path):
+    assert cli("build", "-o", "a.engine").status == 0
     run(programs / "examples/enhance_image", "a.engine", dark, "bright.ppm")
     assert levels_from_python(tmp_path / "bright.ppm") <= 1
 

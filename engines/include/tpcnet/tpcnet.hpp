@@ -40,8 +40,8 @@ struct Options {
 class Enhancer {
  public:
   // A .so from `tpcnet build --device cpu` is the fastest on a CPU; it is code, so open only one
-  // that you trust. A graph from `tpcnet export --uint8` runs on the CPU too, and an .engine or
-  // .plan built from one runs on the current GPU.
+  // that you trust. A graph from `tpcnet export` runs on the CPU too, and an .engine or .plan
+  // from `tpcnet build` runs on the current GPU.
   explicit Enhancer(const std::filesystem::path& model, const Options& options = {});
   Enhancer(Enhancer&&) noexcept;
   Enhancer& operator=(Enhancer&&) noexcept;
@@ -50,7 +50,7 @@ class Enhancer {
   // Both in host memory. Returns when `output` is filled.
   void enhance(Input input, Output output);
 
-  // Both in device memory; engines only. Returns once the work is on `stream`, a cudaStream_t.
+  // Both on the Enhancer's GPU; engines only. Returns once the work is on `stream`, a cudaStream_t.
   void enhance_on_device(Input input, Output output, void* stream);
 
   // Such as "OpenVINO on the CPU".

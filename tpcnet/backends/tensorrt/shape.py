@@ -66,7 +66,9 @@ class BoundEngine:
         is_selected = not index or execution.set_optimization_profile_async(index, self._compute)
         if not (is_selected and execution.set_input_shape(INPUT, shape)):
             raise self._failure(f"take an input of {shape}")
-        self._workspace = workspace_of(execution.update_device_memory_size_for_shapes())
+        if not (needed := execution.update_device_memory_size_for_shapes()):  # 0 means an error
+            raise self._failure(f"size the memory for an input of {shape}")
+        self._workspace = workspace_of(needed)
         execution.set_device_memory(self._workspace.address, self._workspace.size)
 
         self._inputs: list[_Tensor] = []
