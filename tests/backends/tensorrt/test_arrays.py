@@ -60,7 +60,9 @@ def test_an_enhancer_stays_on_the_gpu_that_was_current_when_it_was_made(gpu, to_
 
 def test_with_no_settings_they_go_to_tensorrt_at_once(gpu, to_gpu, on_cpu, monkeypatch):
     monkeypatch.setattr("tpcnet.inference.trial._SIZE", (48, 48))
-    enhancer = Enhancer(precision="fp16")
+    places = [("tensorrt", "cuda"), ("onnxruntime", "cpu")]  # spares the race on the CPU
+    monkeypatch.setattr("tpcnet.inference.selection.PLACES", places)
+    enhancer = Enhancer()
     image = to_gpu(PHOTOS[1])
     assert enhancer(image, out=image) is image
     gpu.finish(DEFAULT_STREAM)

@@ -1,16 +1,21 @@
 import json
+import logging
 
 import pytest
 
 from tests.backends.tensorrt.building import real_engine
-from tpcnet import ModelError, TPCNetError
+from tpcnet import ModelError, TPCNetError, UnavailableError
+from tpcnet.backends.tensorrt.engine_file import load_engine
+from tpcnet.backends.tensorrt.library import import_library
 from tpcnet.backends.tensorrt.profile import make_profile
+from tpcnet.backends.tensorrt.target import RTX_CAPABILITIES, is_rtx
 from tpcnet.core.config import COLOUR_SPACES
 from tpcnet.core.files import sha256
 from tpcnet.core.hardware import gpu_problem
 from tpcnet.core.sources import locate
 from tpcnet.export.traced import graph_for
 from tpcnet.graph.finishing import finish
+from tpcnet.workflows.triton import engine_batch
 
 PLAN_MAGIC = (b"ftrt", b"vtrt")  # TensorRT, TensorRT-RTX
 
@@ -26,6 +31,34 @@ def test_real_engines_build(space, precision, size, checkpoint_in):
     assert len(engine.plan) > 5_000_000
     assert engine.description["graph"]["precision"] == precision
     assert steps
+
+
+def test_the_default_engine_fits_a_4_gb_card(cli, tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("tpcnet.workflows.build.check_against_stand_in", lambda *_: [])
+    caplog.set_level(logging.DEBUG, "tpcnet.backends.tensorrt")
+    result = cli("build", "--fp16")
+    assert result.status == 0, result.err
+    engine = load_engine(tmp_path / "engines/tpcnet.engine")
+    memory = engine.description["activation_bytes"]
+    assert 0.5e9 < memory <= 2e9
+    assert f"uint8 images of 1x1 to 1080x1920: {memory / 1e9:.2f} GB" in result.out
+    assert engine.profile_for((1920, 1080))
+    assert "Total Activation Memory" in caplog.text
+    assert "Static Tensor Allocation failed" not in caplog.text
+
+
+@pytest.mark.parametrize(("precision", "most_bytes"), [("fp16", 2e9), ("fp32", 4e9)])
+def test_engines_build_for_turing_and_up(graph, precision, most_bytes):
+    if not is_rtx(import_library()):
+        pytest.skip("only TensorRT-RTX builds for other GPUs")
+    assert real_engine(graph, precision, RTX_CAPABILITIES).profile.activation_bytes <= most_bytes
+    with pytest.raises(UnavailableError, match="export it without --size"):
+        real_engine(graph.changed(graph.proto, size=(64, 64)), precision, [75])
+
+
+def test_a_batch_for_triton_takes_no_more_than_one_large_image():
+    sizes = (256, 256), (720, 1280), (1920, 1920), (2160, 3840)
+    assert list(map(engine_batch, sizes)) == [8, 4, 1, 1]
 
 
 def test_a_uint8_engine_with_a_profile_and_its_sidecar(cli, graph, tmp_path):

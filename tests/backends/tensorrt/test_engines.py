@@ -132,6 +132,12 @@ def test_a_full_gpu_first_gives_up_other_shapes_and_then_says_so(gpu):
         enhancer.runner.last_used.run(dark_photo((64, 64))[None])
 
 
+def test_an_image_whose_engine_would_not_fit_goes_in_tiles(gpu, on_cpu):
+    gpu.free_bytes, wide = 500_000_000, dark_photo((16, 1100))
+    assert psnr(make()(wide), on_cpu(wide)) > 45
+    assert {largest for ((*_, largest),) in gpu.trt.builds} == {(1, 3, 512, 512)}
+
+
 def test_a_full_gpu_is_not_taken_for_a_bad_engine(gpu, build):
     engine = build()
     gpu.trt.bytes_to_load = 2 * gpu.free_bytes
@@ -165,6 +171,15 @@ def test_an_old_driver_is_named_whether_or_not_the_wheel_tells_its_cuda(
     assert result.status == 1
     assert "does not start on this NVIDIA driver" in result.err
     assert "error: 35" in result.err
+
+
+def test_a_wide_range_is_captured_with_the_specialised_kernels(gpu, caplog):
+    """The simulation also fails any context that outlives its runtime config or cache."""
+    enhancer = make()
+    enhancer(PHOTOS[0])
+    gc.collect()
+    enhancer(PHOTOS[1])
+    assert (gpu.calls["cuGraphLaunch"], caplog.text) == (2, "")
 
 
 def test_a_driver_that_lacks_a_function_is_called_old(gpu):
