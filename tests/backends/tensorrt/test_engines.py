@@ -13,6 +13,7 @@ from tpcnet.backends.tensorrt.engine_file import load_engine
 from tpcnet.core.files import sha256
 from tpcnet.core.pixels import psnr
 from tpcnet.errors import GpuMemoryError
+from tpcnet.inference.tiling import enhance_in_tiles
 from tpcnet.parity.probes import dark_photo
 
 PHOTOS = [dark_photo((19, 26), exposure) for exposure in (0.3, 1, 2, 4)]
@@ -132,9 +133,10 @@ def test_a_full_gpu_first_gives_up_other_shapes_and_then_says_so(gpu):
         enhancer.runner.last_used.run(dark_photo((64, 64))[None])
 
 
-def test_an_image_whose_engine_would_not_fit_goes_in_tiles(gpu, on_cpu):
-    gpu.free_bytes, wide = 500_000_000, dark_photo((16, 1100))
-    assert psnr(make()(wide), on_cpu(wide)) > 45
+def test_an_image_whose_engine_would_not_fit_goes_in_tiles(gpu, on_cpu, close):
+    gpu.free_bytes, wide = 700_000_000, dark_photo((16, 1100))
+    tiles = enhance_in_tiles(wide, on_cpu.runtime, lambda *sides: max(sides) <= 512)
+    assert close(make()(wide), np.hstack([tile.clip(0, 1) for _, tile in tiles]))
     assert {largest for ((*_, largest),) in gpu.trt.builds} == {(1, 3, 512, 512)}
 
 
