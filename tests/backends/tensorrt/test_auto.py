@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from tpcnet import Enhancer
+from tpcnet.backends.contract import Runner
 from tpcnet.backends.tensorrt import engines
 from tpcnet.core.pixels import psnr
 from tpcnet.inference import takeover
-from tpcnet.inference.runtime import Runtime
 from tpcnet.parity.probes import dark_photo
 
 PHOTO = dark_photo((24, 32))
@@ -18,15 +18,15 @@ SECONDS_ON_THE_CPU = 50  # for each call
 
 @pytest.fixture(autouse=True)
 def counted_time(gpu, monkeypatch, caplog):
-    elapsed, submit = [0.0], Runtime.submit
+    elapsed, start = [0.0], Runner.start
 
-    def counted(runtime, images):
-        elapsed[0] += SECONDS_ON_THE_CPU if runtime.choice.device == "cpu" else 0.01
-        return submit(runtime, images)
+    def counted(runner, *arguments):
+        elapsed[0] += SECONDS_ON_THE_CPU if runner.choice.device == "cpu" else 0.01
+        return start(runner, *arguments)
 
     clocks = dict.fromkeys(("monotonic", "perf_counter", "time"), lambda: elapsed[0])
     monkeypatch.setattr(takeover, "time", SimpleNamespace(**clocks))
-    monkeypatch.setattr(Runtime, "submit", counted)
+    monkeypatch.setattr(Runner, "start", counted)
     monkeypatch.setattr(takeover, "PLACES", [("tensorrt", "cuda")])
     monkeypatch.setattr(takeover, "_RACE_SIZE", (40, 40))
     monkeypatch.setattr("tpcnet.inference.trial._SIZE", (32, 32))
@@ -57,13 +57,13 @@ def test_minutes_of_building_wait_for_minutes_of_work(gpu, on_cpu):
 
 
 def test_compiling_at_run_time_is_counted_until_its_kernels_are_cached(gpu):
-    def runner():
-        return Enhancer(backend="tensorrt", precision="fp32").runner
+    def session():
+        return Enhancer(backend="tensorrt", precision="fp32").runner.last_used
 
-    first, shape, other = runner(), (1, 3, 8, 8), (1, 3, 8, 16)
+    first, shape, other = session(), (1, 3, 8, 8), (1, 3, 8, 16)
     unbuilt = first.seconds_to_prepare(shape)
     first.run(PHOTO[:8, :8].transpose(2, 0, 1)[None].astype("f"))
-    later = runner()
+    later = session()
     assert first.seconds_to_prepare(shape) == 0
     assert later.seconds_to_prepare(shape) < 1 < later.seconds_to_prepare(other) < unbuilt
 

@@ -42,7 +42,7 @@ def test_the_default_engine_fits_a_4_gb_card(cli, tmp_path, monkeypatch, caplog)
     memory = engine.description["activation_bytes"]
     assert 0.5e9 < memory <= 2e9
     assert f"uint8 images of 1x1 to 1080x1920: {memory / 1e9:.2f} GB" in result.out
-    assert engine.profile_for((1920, 1080))
+    assert [each.largest for each in engine.profiles] == [(1080, 1920), (1920, 1080)]
     assert "Total Activation Memory" in caplog.text
     assert "Static Tensor Allocation failed" not in caplog.text
 

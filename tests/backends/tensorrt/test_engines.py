@@ -135,7 +135,7 @@ def test_a_full_gpu_first_gives_up_other_shapes_and_then_says_so(gpu):
 
 def test_an_image_whose_engine_would_not_fit_goes_in_tiles(gpu, on_cpu, close):
     gpu.free_bytes, wide = 700_000_000, dark_photo((16, 1100))
-    tiles = enhance_in_tiles(wide, on_cpu.runtime, lambda *sides: max(sides) <= 512)
+    tiles = enhance_in_tiles(wide, on_cpu.runner, lambda *sides: max(sides) <= 512)
     assert close(make()(wide), np.hstack([tile.clip(0, 1) for _, tile in tiles]))
     assert {largest for ((*_, largest),) in gpu.trt.builds} == {(1, 3, 512, 512)}
 

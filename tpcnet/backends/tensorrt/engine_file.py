@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tpcnet.backends.tensorrt.profile import Profile, Size
+from tpcnet.backends.tensorrt.profile import Profile
 from tpcnet.core.files import sha256, write_atomically, write_json
 from tpcnet.core.sources import DEFAULT_GRAPH
 from tpcnet.core.stored import check_format
 from tpcnet.errors import ModelError
 from tpcnet.graph import GraphInfo
-from tpcnet.graph.interface import input_shape, size_in
+from tpcnet.graph.interface import size_in
 
 SIDECAR_FORMAT = 1
 _BOUNDS = ("min", "opt", "max")
@@ -56,11 +56,6 @@ class Engine:
     @property
     def sizes(self) -> str:
         return " and ".join(map(str, self.profiles))
-
-    def profile_for(self, size: Size) -> Profile | None:
-        """The first that serves images of this size."""
-        fed = size_in(self.info.uint8, input_shape(self.info.uint8, 1, size))
-        return next((profile for profile in self.profiles if profile.serves(fed)), None)
 
     def graph_file(self, path: Path) -> Path | None:
         """The graph that the engine at `path` was built from, if it is beside it or shipped."""
