@@ -208,7 +208,7 @@ def test_a_state_that_opens_resumes(data, run):
     safetensors.torch.save_file(tensors, job.state_path, {"tpcnet_training": text})
     try:
         with mock.patch.object(Learner, "step", return_value=0.1):  # the slow part
-            assert loop.train(job).finished
+            assert loop.train(job).progress.finished
     except ModelError as error:
         assert "state.safetensors" in str(error)
     except TPCNetError as error:

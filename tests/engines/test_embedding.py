@@ -155,7 +155,7 @@ def test_a_wrong_library_is_explained(programs, library, dark, tmp_path):
 
 def test_what_cannot_become_a_library_is_refused(library, graph, cli, monkeypatch, tmp_path):
     to_half(graph).save(tmp_path / "half.onnx")
-    monkeypatch.setattr("tpcnet.backends.llvm.library._object", lambda _: b"")
+    monkeypatch.setattr("tpcnet.backends.llvm.library._object", lambda *_: b"")
     monkeypatch.setenv("CC", "no-such-compiler")
     for arguments, remedy in {
         ("--fp16",): "--fp16 is for TensorRT",

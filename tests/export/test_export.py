@@ -4,7 +4,7 @@ import pytest
 import torch
 from onnx import numpy_helper
 
-from tpcnet import Enhancer, ModelError, ParityError
+from tpcnet import Enhancer, ModelError, ParityError, export_onnx
 from tpcnet.core.config import COLOUR_SPACES, ModelConfig
 from tpcnet.core.sources import DEFAULT_GRAPH, locate
 from tpcnet.export.rewrites import simplify
@@ -16,7 +16,6 @@ from tpcnet.model import load_checkpoint, save_checkpoint
 from tpcnet.model.checkpoint import weights_digest
 from tpcnet.parity.probes import Case, dark_photo, standard_cases
 from tpcnet.parity.reference import check_graph
-from tpcnet.workflows.export import export
 
 
 def failures(graph, reference, cases):
@@ -27,7 +26,7 @@ def failures(graph, reference, cases):
 @pytest.mark.usefixtures("small_checks")
 def test_every_colour_space_exports_as_standard_onnx(space, checkpoint_in, tmp_path, root):
     source = locate(None if space == "ycbcr" else checkpoint_in(space))
-    export(source, path := tmp_path / "a.onnx")
+    export_onnx(source.path, path := tmp_path / "a.onnx")
     graph, reference = load_graph(path), load_checkpoint(source.path)
     onnx.checker.check_model(graph.proto, full_check=True)
     assert {node.domain for node in graph.proto.graph.node} == {""}
@@ -90,14 +89,14 @@ def test_a_graph_outside_its_gate_is_not_written(monkeypatch, graph, tmp_path):
     save_checkpoint(wrong, tmp_path / "other.safetensors")
     monkeypatch.setattr("tpcnet.workflows.export.traced", lambda *_: graph)
     with pytest.raises(ParityError, match=r"(?s)not written.*diverges: head"):
-        export(locate(tmp_path / "other.safetensors"), tmp_path / "a.onnx")
+        export_onnx(tmp_path / "other.safetensors", tmp_path / "a.onnx")
     assert not (tmp_path / "a.onnx").exists()
 
 
 def test_what_fails_only_at_its_own_size_is_not_written(monkeypatch, unbounded, tmp_path):
     monkeypatch.setattr("tpcnet.workflows.export.traced", lambda *_: unbounded)
     with pytest.raises(ParityError, match=r"(?s)720x1280.*not written.*passed at small sizes"):
-        export(locate(None), tmp_path / "a.onnx", size=(720, 1280), precision="fp16")
+        export_onnx(None, tmp_path / "a.onnx", size=(720, 1280), precision="fp16")
     assert not (tmp_path / "a.onnx").exists()
 
 

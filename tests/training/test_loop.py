@@ -158,7 +158,8 @@ def test_the_schedule_fits_itself_to_a_time_budget(data, tmp_path, tiny_config, 
     monkeypatch.setattr(loop._Run, "_save", lambda run: saves.append(run.progress.step))
     monkeypatch.setattr(Learner, "step", lambda *call: rates.append(call[-1]) or 0.1)
     recipe = Recipe(minutes=2, crop=16, batch=1, validation_share=0)
-    progress = loop.train(Job([data], tmp_path / "run", recipe, tiny_config(), compiled=False))
+    job = Job([data], tmp_path / "run", recipe, tiny_config(), compiled=False)
+    progress = loop.train(job).progress
     assert len(saves) > 1
     assert (progress.step, progress.seconds) == (61, 120)  # the first step compiles
     assert max(rates) == recipe.learning_rate

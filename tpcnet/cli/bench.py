@@ -5,19 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from tpcnet.backends import BACKENDS, DEVICES
-from tpcnet.cli.console import note, print_table
-from tpcnet.cli.options import EXPORTED_GRAPH, add_checkpoint_options, number, size
-from tpcnet.core import hardware
-from tpcnet.core.files import check_output, write_atomically, write_json
-from tpcnet.core.pixels import from_unit, run_on_images, to_unit
-from tpcnet.core.sources import locate
-from tpcnet.errors import require, require_torch
-from tpcnet.export.traced import graph_for, traced
-from tpcnet.graph import GraphInfo, load_graph
-from tpcnet.media.photo import read_photo
-from tpcnet.parity.probes import CHECK_BYTES_PER_PIXEL, dark_photo, fit
-
-_SIZES = [(256, 256), (400, 600), (720, 1280), (1080, 1920)]
+from tpcnet.bench.benchmark import benchmark
+from tpcnet.cli.console import print_table
+from tpcnet.cli.options import add_checkpoint_options, arguments_for, number, size
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -49,63 +39,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    source = locate(options.weights, options.colour_space, options.output_gain)
-    picture = options.json.with_name(f"{options.json.name.removesuffix('.json')}.png")
-    for path in (options.json, picture):
-        check_output(path, filter(None, [source.path, options.image]))
-    photo = options.image and from_unit(to_unit(read_photo(options.image).srgb()), "uint8")
-    require_torch("the benchmark")
-    require("matplotlib", "export", "the benchmark")
-    from tpcnet.bench import report
-    from tpcnet.bench.contenders import Setup, usable
-    from tpcnet.bench.latency import time_all
-    from tpcnet.core.config import ModelConfig
-    from tpcnet.export.flops import count_cost
-    from tpcnet.export.rewrites import simplify
-    from tpcnet.model import TPCNet
-    from tpcnet.model.checkpoint import load_source, weights_digest
-    from tpcnet.parity.reference import reference_runner
-
-    reference = load_source(source)
-    backends = [] if "auto" in options.backend else options.backend
-    contenders = list(
-        usable(backends, options.device, not options.no_compile, source.is_default, note)
-    )
-    exported = None
-    if any(contender.form == "plain export" for contender in contenders):
-        traced(source, plain=True)  # once here, and not in each worker
-    if any(BACKENDS[contender.choice.backend].runs_graphs for contender in contenders):
-        general = GraphInfo(reference.config, weights_digest(reference))
-        if EXPORTED_GRAPH.exists() and load_graph(EXPORTED_GRAPH).info == general:
-            exported = EXPORTED_GRAPH
-            note(f"timing {exported}")
-        else:
-            graph_for(source)
-    setup = Setup(source, exported, options.threads or hardware.usable_cores())
-
-    rows, networks = [], (reference, simplify(reference)[0])
-    for each in options.size or _SIZES:
-        note(f"timing {len(contenders)} paths at {each[0]}x{each[1]}")
-        hardware.require_memory((1, *each), CHECK_BYTES_PER_PIXEL, "the reference")
-        image = dark_photo(each) if photo is None else fit(photo, each)
-        expected = run_on_images(reference_runner(reference), image[None])
-        timings = time_all(contenders, setup, image, expected, options.seconds)
-        rows += report.records(timings, each, *(count_cost(net, each) for net in networks))
-
-    paper = count_cost(TPCNet(ModelConfig("hvi")).eval(), (256, 256)).paper_gflops
-    machine = f"{hardware.cpu_name()}, {setup.threads} threads, GPU: {hardware.gpu_name()}"
-    print(machine)
+    result = benchmark(**arguments_for(benchmark, options), compile=not options.no_compile)
+    print(result.machine)
+    paper = result.paper_gflops
     print(f"the paper's HVI model at 256x256, by the paper's convention: {paper:.2f} \"GFLOPs\"")
-    _print_rows(rows)
-    results = {
-        "machine": machine,
-        "versions": {row["backend"]: BACKENDS[row["backend"]].version() for row in rows},
-        "paper_gflops": paper,
-        "rows": rows,
-    }
-    write_json(options.json, results)
-    write_atomically(picture, report.plot(rows, machine))
-    print(f"wrote {options.json} and {picture}")
+    _print_rows(result.rows)
+    print(f"wrote {options.json} and {result.plot}")
 
 
 def _print_rows(rows: list[dict[str, Any]]) -> None:

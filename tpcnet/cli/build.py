@@ -1,29 +1,19 @@
 """Build a TensorRT engine, or a CPU library for C++, from an exported graph."""
 
 import argparse
-import contextlib
-from dataclasses import replace
 from pathlib import Path
 
-from tpcnet.backends.tensorrt.builder import build_engine
-from tpcnet.backends.tensorrt.engine_file import Engine, load_engine, sidecar_path
-from tpcnet.backends.tensorrt.library import LIBRARIES, import_library
-from tpcnet.backends.tensorrt.lowering import for_engine
-from tpcnet.backends.tensorrt.profile import Profile, default_profiles, make_profile
-from tpcnet.backends.tensorrt.target import RTX_CAPABILITIES, Target, is_rtx, target_for
-from tpcnet.cli.build_cpu import build_for_cpu
-from tpcnet.cli.console import note, print_next, progress_bar
-from tpcnet.cli.int8 import add_int8_options, calibration_photos, find_ranges, some_of
-from tpcnet.cli.options import EXPORTED_GRAPH, number, size
-from tpcnet.core.files import check_output
-from tpcnet.core.sources import DEFAULT_GRAPH, ModelSource, locate
-from tpcnet.errors import GpuError, GpuMemoryError, ModelError, UnavailableError
-from tpcnet.graph import Graph, load_graph
-from tpcnet.graph.int8 import arithmetic
-from tpcnet.graph.interface import with_uint8_ends
+from tpcnet.backends.tensorrt.library import LIBRARIES
+from tpcnet.backends.tensorrt.target import RTX_CAPABILITIES
+from tpcnet.cli.console import print_next, showing_progress
+from tpcnet.cli.int8 import add_int8_options
+from tpcnet.cli.options import arguments_for, number, size
+from tpcnet.compiler.cpu.target import TARGETS
+from tpcnet.errors import TPCNetError
 from tpcnet.parity.gates import describe_gate
-from tpcnet.workflows import triton
-from tpcnet.workflows.build import check_for_engine
+from tpcnet.workflows.arguments import EXPORTED_GRAPH
+from tpcnet.workflows.build import EngineResult, build_engine
+from tpcnet.workflows.build_library import LibraryResult, build_library
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -77,113 +67,57 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    source = locate(options.model or (EXPORTED_GRAPH if EXPORTED_GRAPH.exists() else DEFAULT_GRAPH))
-    if source.kind != "onnx":
-        raise ModelError(f"{source.path} is not an ONNX graph; make one with `tpcnet export`")
     if options.device == "cpu":
-        add_arguments(parser := argparse.ArgumentParser())
-        build_for_cpu(source, options, parser.parse_args([]))
+        _refuse_options_for_engines(options)
+        _print_library(build_library(options.model, options.output))
         return
-    graph = load_graph(source.path)
-    output = options.output or _default_output(options, graph)
-    for path in (output, sidecar_path(output)):
-        check_output(path, [source.path])
-    profiles = _profiles(graph, options)
-    trt = import_library(options.library)
-    if options.triton and is_rtx(trt):
-        raise UnavailableError(
-            "Triton loads no TensorRT-RTX engine; build with --library tensorrt on the server's "
-            "GPU, or serve the graph: tpcnet export --triton FOLDER"
-        )
-    target = target_for(trt, options.sm or ())
-    graph = _lowered(graph, source, profiles[0], target, options)
-    if _gets_uint8_ends(graph, options):
-        graph = with_uint8_ends(graph)
-    _say_what_is_replaced(output, graph.info.precision)
-
-    note(f"building {source.path} with {trt.__name__} {trt.__version__}, for {target.name}")
-    with progress_bar(unit="step") as bar:
-
-        def show(phase: str, done: int, total: int) -> None:
-            bar.total, bar.n = total, done
-            bar.set_description(phase)
-
-        try:
-            engine = build_engine(trt, graph, profiles, target, source.path, show)
-        except GpuMemoryError as error:
-            raise GpuError(
-                "TensorRT ran out of memory while building; lower --max-size or --max-batch, "
-                "or stop other programs on the GPU"
-            ) from error
-    engine.save(output)
-    _report(engine, output)
-    if options.triton:
-        model = "model.plan", engine.plan, graph.info, engine.profile.max_batch
-        print(f"wrote {triton.write_repository(options.triton, *model)}")
+    precision = "int8" if options.int8 else "fp16" if options.fp16 else "auto"
+    with showing_progress("step") as show:
+        arguments = arguments_for(build_engine, options)
+        result = build_engine(**arguments, precision=precision, on_progress=show)
+    _print_engine(result)
     print_next("tpcnet", "bench")
 
 
-def _profiles(graph: Graph, options: argparse.Namespace) -> list[Profile]:
-    sizes = options.size, options.min_size, options.opt_size, options.max_size
-    if options.triton:
-        triton.check_servable(graph.info.size)
-    elif not any(sizes):
-        return default_profiles(graph.info, options.max_batch or 1)
-    profile = make_profile(graph.info, *sizes, options.max_batch or 1)
-    if options.triton and not options.max_batch:
-        return [replace(profile, max_batch=triton.engine_batch(profile.largest))]
-    return [profile]
+def _refuse_options_for_engines(options: argparse.Namespace) -> None:
+    add_arguments(parser := argparse.ArgumentParser())
+    for name, default in vars(parser.parse_args([])).items():
+        if name not in ("model", "output", "device") and getattr(options, name) != default:
+            raise TPCNetError(
+                f"--{name.replace('_', '-')} is for TensorRT engines; leave it out: "
+                "a CPU library serves every size, in FP32 and BF16"
+            )
 
 
-def _gets_uint8_ends(graph: Graph, options: argparse.Namespace) -> bool:
-    """Only where Python can still build a float engine from the graph, for deeper pixels."""
-    info, is_kept = graph.info, options.keep_interface or options.triton
-    return not (is_kept or info.uint8 or info.size or info.form == "plain")
-
-
-def _report(engine: Engine, output: Path) -> None:
-    info, gpu = engine.info, engine.description["built_for"]["gpu"]
-    print(f"wrote {output} ({info.precision}, {len(engine.plan) / 1e6:.1f} MB, GPU: {gpu})")
-    for profile in engine.profiles:
+def _print_engine(result: EngineResult) -> None:
+    info = result.info
+    if result.int8_summary:
+        print(result.int8_summary)
+    if result.findings:
+        gate = describe_gate(info.precision)
+        print(f"against {result.model}, by the {gate}:", *result.findings, sep="\n  ")
+    print(f"wrote {result.path} ({info.precision}, {_megabytes(result.path)}, GPU: {result.gpu})")
+    for profile in result.profiles:
         size = profile.activation_bytes
         memory = (
             f"{size / 1e9:.2f} GB of GPU memory" if size else "TensorRT did not tell the memory"
         )
         print(f"  {'uint8' if info.uint8 else 'float'} images of {profile}: {memory}")
-    print(f"wrote {sidecar_path(output)}")
+    for path in filter(None, (result.sidecar, result.triton)):
+        print(f"wrote {path}")
 
 
-def _lowered(
-    graph: Graph, source: ModelSource, profile: Profile, target: Target, options: argparse.Namespace
-) -> Graph:
-    """At the precision asked for, and checked on the CPU."""
-    own = graph.info.precision
-    precision = "int8" if options.int8 else "fp16" if options.fp16 else own
-    if own not in ("fp32", precision):
-        raise ModelError(f"the graph is {own} already; build it without --{precision}")
-    quantising = precision == "int8" and own == "fp32"
-    photos, lowered = calibration_photos(options, quantising), graph
-    if quantising:
-        from tpcnet.graph.int8.quantise import quantise
-
-        lowered = quantise(graph, find_ranges(options, graph, photos).layers)
-        print(arithmetic.describe(lowered))
-    lowered = for_engine(lowered, precision, target)
-    note(f"checking the {precision.upper()} graph on the CPU")
-    if findings := check_for_engine(lowered, graph, source, profile.largest, some_of(photos)):
-        print(f"against {source.path}, by the {describe_gate(precision)}:", *findings, sep="\n  ")
-    return lowered
+def _print_library(result: LibraryResult) -> None:
+    for target in TARGETS:
+        if target.name not in result.findings:
+            print(f"{target.name}: not checked, since this CPU cannot run it")
+            continue
+        photos = [each.parity for each in result.findings[target.name] if each.case.is_photo]
+        verdict = "within" if target.name in result.targets else "left out, outside"
+        worst = min(photos, key=lambda parity: parity.psnr)
+        print(f"{target.name}: {verdict} the {describe_gate(target.precision)}: {worst}")
+    print(f"wrote {result.path} ({_megabytes(result.path)})")
 
 
-def _default_output(options: argparse.Namespace, graph: Graph) -> Path:
-    """An INT8 engine is for trying beside the usual one, and so has a name of its own."""
-    model = options.model or EXPORTED_GRAPH
-    int8 = options.int8 or graph.info.precision == "int8"
-    stem = f"{model.stem.removesuffix('-int8')}-int8" if int8 else model.stem
-    return model.with_name(f"{stem}.engine")
-
-
-def _say_what_is_replaced(output: Path, precision: str) -> None:
-    with contextlib.suppress(OSError, ModelError):  # then there is no engine to lose
-        if (old := load_engine(output).info.precision) != precision:
-            note(f"this replaces the {old.upper()} engine in {output}; -o gives it another name")
+def _megabytes(path: Path) -> str:
+    return f"{path.stat().st_size / 1e6:.1f} MB"

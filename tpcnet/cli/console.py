@@ -3,10 +3,13 @@
 import logging
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from tqdm import tqdm
+
+from tpcnet.workflows.arguments import OnProgress
 
 
 class LogHandler(logging.Handler):
@@ -22,6 +25,21 @@ def note(message: str) -> None:
 def progress_bar(iterable: Any = None, **settings: Any) -> Any:
     """Shown on a terminal only."""
     return tqdm(iterable, disable=None, leave=False, dynamic_ncols=True, **settings)
+
+
+@contextmanager
+def showing_progress(unit: str) -> Iterator[OnProgress]:
+    """The bar appears with the first report, which may never come."""
+    with ExitStack() as stack:
+        bars: list[Any] = []
+
+        def show(phase: str, done: int, total: int) -> None:
+            if not bars:
+                bars.append(stack.enter_context(progress_bar(unit=unit)))
+            bars[0].total, bars[0].n = total, done
+            bars[0].set_description(phase)
+
+        yield show
 
 
 def print_next(*command: object) -> None:

@@ -2,18 +2,10 @@
 
 import argparse
 from pathlib import Path
-from statistics import fmean
 
-from tpcnet.cli.console import note, print_table, progress_bar
-from tpcnet.cli.options import add_enhancer_options, make_enhancer
-from tpcnet.core.files import check_output, json_number, write_json
-from tpcnet.core.pixels import Image
-from tpcnet.errors import TPCNetError, UnavailableError, require_training_tools
-from tpcnet.media.formats import format_of_name
-from tpcnet.media.sheets import thumbnail, write_sheet
-
-_WITH_TRUTH, _WITHOUT_TRUTH = ("psnr", "ssim", "lpips", "lpips-vgg"), ("niqe", "musiq", "pi")
-_SHEET_ROWS = 24
+from tpcnet.cli.console import print_table, showing_progress
+from tpcnet.cli.options import add_enhancer_options, arguments_for
+from tpcnet.evaluation.evaluate import METRICS, evaluate
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--metrics",
         nargs="+",
-        choices=_WITH_TRUTH + _WITHOUT_TRUTH,
+        choices=METRICS,
         help="default: psnr ssim lpips with ground truth, niqe musiq pi without",
     )
     parser.add_argument("--json", type=Path, help="write every score here")
@@ -42,62 +34,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    if options.outputs and (options.model or options.strength != 1):
-        raise TPCNetError("--outputs runs no model; leave out --model and --strength")
-    require_training_tools("eval")
-    from tpcnet.evaluation.metrics import load_metric
-    from tpcnet.evaluation.scoring import find_items, score
-
-    items = find_items(options.data, options.outputs, options.well_lit)
-    paired = items[0].truth is not None
-    names = options.metrics or (_WITH_TRUTH[:3] if paired else _WITHOUT_TRUTH)
-    if not paired and (options.scale_to_truth or set(names) & set(_WITH_TRUTH)):
-        raise TPCNetError(f"{options.data} has no ground truth; use {', '.join(_WITHOUT_TRUTH)}")
-    read = [path for item in items for path in (item.given, item.truth, item.finished) if path]
-    for output in filter(None, (options.json, options.sheet)):
-        check_output(output, filter(None, [*read, options.model, options.niqe_model]))
-    if options.sheet:
-        format_of_name(options.sheet)
-    enhancer = None if options.outputs else make_enhancer(options)
-
-    metrics = {}
-    for name in names:
-        try:
-            metrics[name] = load_metric(name, options.niqe_model)
-        except UnavailableError as error:
-            if options.metrics:
-                raise
-            note(f"leaving out {name}: {error}")
-    if not metrics:
-        raise UnavailableError("no metric is usable here; see above")
-
-    scores = {}
-    sheet: list[list[Image]] = []
-    for index, item in enumerate(progress_bar(items, unit="photo")):
-        scores[item.name], row = score(item, enhancer, metrics, options.scale_to_truth)
-        if options.sheet and index * _SHEET_ROWS // len(items) >= len(sheet):
-            sheet.append(list(map(thumbnail, row)))
-    mean = {name: fmean(each[name] for each in scores.values()) for name in metrics}
-
-    label = f"mean of {len(items)}" + ", SCALED TO GROUND TRUTH" * options.scale_to_truth
+    with showing_progress("photo") as show:
+        result = evaluate(**arguments_for(evaluate, options), on_progress=show)
+    label = f"mean of {len(result.images)}" + ", SCALED TO GROUND TRUTH" * result.scaled_to_truth
     rows = [
-        [name, *(f"{value:.3f}" for value in each.values())]
-        for name, each in [*scores.items(), (label, mean)]
+        [name, *(f"{value:.3f}" for value in scores.values())]
+        for name, scores in [*result.images.items(), (label, result.mean)]
     ]
-    print_table([["image", *metrics], *rows])
-    if options.json:
-        results = {
-            "model": enhancer
-            and {"file": enhancer.source.path.name, "runs_on": str(enhancer.choice)},
-            "strength": options.strength,
-            "scaled_to_ground_truth": options.scale_to_truth,
-            "mean": _for_json(mean),
-            "images": {name: _for_json(each) for name, each in scores.items()},
-        }
-        write_json(options.json, results)
-    if options.sheet:
-        write_sheet(sheet, options.sheet)
-
-
-def _for_json(scores: dict[str, float]) -> dict[str, float | None]:
-    return {name: json_number(value) for name, value in scores.items()}
+    print_table([["image", *result.mean], *rows])

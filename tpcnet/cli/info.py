@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tpcnet.backends import BACKENDS, PLACES
+from tpcnet.backends.llvm.library_file import read_library
 from tpcnet.backends.tensorrt.engine_file import load_engine
 from tpcnet.backends.tensorrt.library import import_library
 from tpcnet.cli.console import print_table
@@ -76,4 +77,6 @@ def _describe(source: ModelSource) -> dict[str, Any]:
 
         assumed = "the file records no gain, and no colour space but HVI"
         return asdict(load_source(source).config) | {"note": assumed}
+    if source.kind == "library":
+        return read_library(path).description.summary()
     return load_engine(path).description

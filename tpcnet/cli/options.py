@@ -3,33 +3,24 @@
 import argparse
 import inspect
 import math
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from tpcnet.backends import BACKENDS, DEVICES, PRECISIONS
 from tpcnet.core.config import COLOUR_SPACES
-from tpcnet.inference.capacity import MAX_PIXELS
+from tpcnet.errors import TPCNetError
 from tpcnet.inference.enhancer import Enhancer
+from tpcnet.workflows.arguments import as_size
 
 Number = TypeVar("Number", int, float)
 
-# Where `export` writes, and so where `build` and `bench` look.
-EXPORTED_GRAPH = Path("engines/tpcnet.onnx")
-
-_NAMED_SIZES = {"720p": (720, 1280), "1080p": (1080, 1920), "4k": (2160, 3840)}
-
 
 def size(text: str) -> tuple[int, int]:
-    if text.lower() in _NAMED_SIZES:
-        return _NAMED_SIZES[text.lower()]
-    match = re.fullmatch(r"\s*(\d{1,9})\s*[x\N{MULTIPLICATION SIGN}]\s*(\d{1,9})\s*", text.lower())
-    if not match or not 0 < int(match[1]) * int(match[2]) <= MAX_PIXELS:
-        raise argparse.ArgumentTypeError(
-            f"{text!r} is not a size; give HEIGHTxWIDTH, such as 400x600, or 720p, 1080p or 4k"
-        )
-    return int(match[1]), int(match[2])
+    try:
+        return as_size(text)
+    except TPCNetError as error:
+        raise argparse.ArgumentTypeError(str(error)) from error
 
 
 def number(kind: type[Number], zero: bool = False) -> Callable[[str], Number]:
@@ -86,9 +77,14 @@ def add_enhancer_options(parser: argparse.ArgumentParser) -> None:
     add_runtime_options(parser)
 
 
-def enhancer_settings(options: argparse.Namespace) -> dict[str, Any]:
-    names = inspect.signature(Enhancer).parameters
+def arguments_for(function: Callable[..., Any], options: argparse.Namespace) -> dict[str, Any]:
+    """The options that `function` has a parameter of the same name for."""
+    names = inspect.signature(function).parameters
     return {name: value for name, value in vars(options).items() if name in names}
+
+
+def enhancer_settings(options: argparse.Namespace) -> dict[str, Any]:
+    return arguments_for(Enhancer, options)
 
 
 def make_enhancer(options: argparse.Namespace) -> Enhancer:

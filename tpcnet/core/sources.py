@@ -27,6 +27,7 @@ _KINDS = {
     ".onnx": "onnx",
     ".engine": "engine",
     ".plan": "engine",
+    ".so": "library",
 }
 
 
@@ -53,6 +54,10 @@ class ModelSource:
         if self.kind == "onnx":
             return filecmp.cmp(self.path, DEFAULT_GRAPH, shallow=False)
         return self.is_default
+
+    def require_checkpoint(self) -> None:
+        if not self.is_checkpoint:
+            raise ModelError(f"{self.path} is not a checkpoint; give a .safetensors or .pth file")
 
     def digest(self) -> str:
         return sha256(self.path.read_bytes() + f"{self.colour_space} {self.output_gain}".encode())

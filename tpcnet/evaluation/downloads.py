@@ -1,5 +1,6 @@
 """Third-party weights that some losses and metrics need. Each is fetched once, when asked for."""
 
+import logging
 from pathlib import Path
 
 import torch
@@ -8,13 +9,16 @@ from tpcnet.core.files import cache_dir
 from tpcnet.core.privacy import disable_hub_telemetry
 from tpcnet.errors import UnavailableError, require
 
+log = logging.getLogger(__name__)
+
 
 def from_url(url: str, sha256_prefix: str) -> Path:
     path = cache_dir() / "downloads" / url.rpartition("/")[2]
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
+        log.info("downloading %s (once)", url)
         try:
-            torch.hub.download_url_to_file(url, str(path), sha256_prefix)
+            torch.hub.download_url_to_file(url, str(path), sha256_prefix, progress=False)
         except (OSError, RuntimeError) as error:
             raise UnavailableError(
                 f"cannot download {url} ({error}); put a copy at {path}"

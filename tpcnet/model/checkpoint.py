@@ -42,6 +42,7 @@ def load_checkpoint(
     enhance the sample photo that way is refused until its colour space is named.
     """
     source = locate(path, colour_space, output_gain)
+    source.require_checkpoint()
     if source.kind == "safetensors":
         config = read_checkpoint_config(source.path)
         if colour_space not in (None, config.colour_space):
@@ -50,7 +51,7 @@ def load_checkpoint(
                 f"not {colour_space}; leave the option out"
             )
         tensors = safetensors.torch.load_file(source.path)
-    elif source.kind == "pth":
+    else:
         tensors = _read_authors_tensors(source.path)
         implied = "hvi" if "colour_space.density" in tensors else "ycbcr"
         if colour_space and (colour_space == "hvi") != (implied == "hvi"):
@@ -59,8 +60,6 @@ def load_checkpoint(
                 f"so its colour space is not {colour_space}; leave the option out"
             )
         config = ModelConfig(colour_space or implied)
-    else:
-        raise ModelError(f"{source.path} is not a checkpoint; give a .safetensors or .pth file")
     if output_gain is not None:
         config = replace(config, output_gain=output_gain)
     _check_tensors(source.path, tensors, config)

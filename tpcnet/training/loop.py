@@ -25,7 +25,7 @@ from tpcnet.training.data.store import PairStore
 from tpcnet.training.data.variety import vary
 from tpcnet.training.job import Job
 from tpcnet.training.learner import Learner, fresh_model, has_fast_bf16
-from tpcnet.training.progress import Progress
+from tpcnet.training.progress import Progress, TrainingResult
 from tpcnet.training.recipe import Recipe
 from tpcnet.training.state import State, explaining_damaged_state, load_state, save_state
 from tpcnet.training.validation import WELL_LIT, plot_curves, validate
@@ -37,8 +37,8 @@ _MAX_OVERFLOWS_IN_A_ROW = 20
 _LOSS_WINDOW = 20
 
 
-def train(job: Job, on_step: Callable[[Progress], None] = lambda _: None) -> Progress | None:
-    """Run `job`, or what is left of it. Only the leading process reports and returns progress."""
+def train(job: Job, on_step: Callable[[Progress], None] = lambda _: None) -> TrainingResult:
+    """Run `job`, or what is left of it. Only the leading process calls `on_step`."""
     started = time.monotonic()
     if job.recipe.crop % SIDE_MULTIPLE or job.recipe.crop < 2 * SIDE_MULTIPLE:
         raise TPCNetError(f"the crop must be a multiple of 8, from 16 up, not {job.recipe.crop}")
@@ -55,7 +55,8 @@ def train(job: Job, on_step: Callable[[Progress], None] = lambda _: None) -> Pro
             except filelock.Timeout as error:
                 raise TPCNetError(f"another run is writing to {job.output}; stop it") from error
         progress = _Run(job, sets, cluster).until_done(started, on_step)
-        return progress if cluster.leads else None
+    last, best = job.weights_path("last"), job.weights_path("best")
+    return TrainingResult(last, best if best.exists() else None, progress, cluster.leads)
 
 
 class _Run:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from pathlib import Path
 
 _MOST_STEPS = 2**53  # the schedule computes with them as floats
 
@@ -27,3 +28,11 @@ class Progress:
     @property
     def finished(self) -> bool:
         return self.step >= self.total_steps
+
+
+@dataclass(frozen=True)
+class TrainingResult:
+    last: Path  # the newest weights
+    best: Path | None  # the best in validation, once there has been one
+    progress: Progress
+    is_leader: bool  # under torchrun, only the first process validates and writes files

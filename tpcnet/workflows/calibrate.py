@@ -1,7 +1,7 @@
 """Choosing the layers that can go to INT8, by measuring the harm that each does alone."""
 
 import bisect
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from tpcnet.graph.islands import FP32_ISLANDS
 from tpcnet.graph.session import Evaluator
 from tpcnet.parity.gates import MAX_BRIGHTNESS_SHIFT, MIN_PSNR, measure
 from tpcnet.parity.probes import dark_ramp, fit
+from tpcnet.workflows.arguments import OnProgress, ignore
 
 # Photos that calibration never saw reach further and come out worse than those that it did.
 _HEADROOM, _MARGIN_DB = 1.25, 6.0
@@ -22,10 +23,8 @@ _BRIGHTNESS_MARGIN = 4  # whole dark photos shift about twice as far as the patc
 _NARROWEST = 8  # below it a layer fills no vector of bytes, and INT8 only adds conversions
 _RANKING_PHOTOS, _RANKING_SIZE, _JUDGING_SIZE = 6, (48, 64), (96, 128)
 
-Progress = Callable[[list[str]], Iterable[str]]
 
-
-def calibrate(graph: Graph, photos: list[Image], progress: Progress = iter) -> Ranges:
+def calibrate(graph: Graph, photos: list[Image], on_progress: OnProgress = ignore) -> Ranges:
     """As many layers as stay well inside the gate on `photos`, the most harmless first."""
     if graph.info.size:
         raise ModelError("a graph of fixed size cannot be calibrated; pass --calibrate to export")
@@ -41,7 +40,7 @@ def calibrate(graph: Graph, photos: list[Image], progress: Progress = iter) -> R
     wanted, share_of = to_unit(exact.enhance(few)), shares(graph)
     harm = {
         name: np.square(with_int8([name], few) - wanted).mean() / share_of[name]
-        for name in progress(list(ranges))
+        for name in _reporting("ranking layers", list(ranges), on_progress)
     }
     order = sorted(harm, key=harm.__getitem__)
 
@@ -56,13 +55,19 @@ def calibrate(graph: Graph, photos: list[Image], progress: Progress = iter) -> R
     count = bisect.bisect_left(range(len(order)), True, key=lambda at: too_harmful(order[: at + 1]))
     chosen = order[:count]
     # One layer that shifts the brightness need not keep out those ranked after it.
-    for name in progress(order[count + 1 :]):
+    for name in _reporting("trying other layers", order[count + 1 :], on_progress):
         if not too_harmful([*chosen, name]):
             chosen.append(name)
     if not chosen:
         raise ParityError("no layer of this model stays within the INT8 gate; use FP16")
     layers = {name: value for name, value in ranges.items() if name in chosen}
     return Ranges(graph.info.weights_sha256, graph.info.form, layers)
+
+
+def _reporting(phase: str, layers: list[str], on_progress: OnProgress) -> Iterator[str]:
+    for done, layer in enumerate(layers, 1):
+        yield layer
+        on_progress(phase, done, len(layers))
 
 
 def _able(graph: Graph) -> list[str]:

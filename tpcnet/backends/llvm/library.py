@@ -5,16 +5,21 @@ import os
 import shlex
 import subprocess
 import tempfile
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 
+import llvmlite.binding as llvm
+
+from tpcnet.backends.llvm.library_file import Description, Kernels, Statistics
 from tpcnet.backends.llvm.runner import FusedRunner
 from tpcnet.backends.model import Model
-from tpcnet.compiler.cpu.module import machine_for, object_code, symbol
+from tpcnet.compiler.cpu.module import ENTRIES, machine_for, object_code, symbol
 from tpcnet.compiler.cpu.plan import Plan
 from tpcnet.compiler.cpu.reader import Program
+from tpcnet.compiler.cpu.records import GRID, HEADER_WORDS, Header, Picture, Purpose
 from tpcnet.compiler.cpu.target import TARGETS, Target, usable_targets
-from tpcnet.core.files import replacing
+from tpcnet.core.files import replacing, sha256
 from tpcnet.core.pixels import run_on_images
 from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError
@@ -22,15 +27,36 @@ from tpcnet.graph import Graph
 from tpcnet.graph.session import Evaluator
 from tpcnet.parity.findings import Finding, compare, enforce
 from tpcnet.parity.probes import standard_cases
+from tpcnet.version import __version__
 
 INTERFACE = 1  # of `module.ENTRIES`; `engines/src/fused.cpp` refuses any other
+# Python also writes to the plan's header, so it needs more to be the same than C++ does.
+_ASSUMED = INTERFACE, ENTRIES, list(Header), list(Picture), list(Purpose), GRID, HEADER_WORDS
+_CALLING_CONVENTION = sha256(repr(_ASSUMED).encode())[:16]
 
 
-def build_library(graph: Graph, path: Path) -> dict[Target, list[Finding]]:
-    """Gives the findings for each target that this CPU runs. BF16 is left out if it fails them."""
-    objects = {target: _object(Program(graph, target)) for target in TARGETS}
+def write_library(graph: Graph, path: Path) -> tuple[list[str], dict[str, list[Finding]]]:
+    """Gives the targets that it holds, and the findings for each that this CPU runs.
+
+    BF16 is left out if it fails them.
+    """
+    programs = {target: Program(graph, target) for target in TARGETS}
+    plans = {target: Plan(program) for target, program in programs.items()}
+    objects = {target: _object(programs[target], plan) for target, plan in plans.items()}
+    parts = programs[TARGETS[0]].parts
+
+    def link(targets: Sequence[Target], output: Path) -> None:
+        kernels = {
+            each.name: Kernels(each.precision, plans[each].words.nbytes, plans[each].stage_count)
+            for each in targets
+        }
+        first_scale = parts.first_scale.start, parts.first_scale.stop
+        statistics = Statistics(first_scale, parts.starts, parts.length)
+        description = Description(graph.info, __version__, kernels, statistics, _CALLING_CONVENTION)
+        _link([_description_object(description), *(objects[each] for each in targets)], output)
+
     with replacing(path) as draft:
-        _link(objects, draft)
+        link(held := list(TARGETS), draft)
         library = ctypes.CDLL(str(draft.resolve()))
         exact = Evaluator(graph)
         findings = {target: _check(graph, target, library, exact) for target in usable_targets()}
@@ -38,25 +64,37 @@ def build_library(graph: Graph, path: Path) -> dict[Target, list[Finding]]:
             if not target.bf16:
                 enforce(found, f"the {target.name} code", "give the C++ library the .onnx file")
             elif not all(each.passed for each in found):
-                _link({each: code for each, code in objects.items() if each != target}, draft)
-    return findings
+                held.remove(target)
+                link(held, draft)
+    return [each.name for each in held], {each.name: found for each, found in findings.items()}
 
 
-def _object(program: Program) -> bytes:
-    target, plan = program.target, Plan(program).words.tobytes()
-    escaped = "\\" + plan.hex("\\")
-    data = [
-        f"@tpcnet_interface = weak constant i64 {INTERFACE}",
-        f'@{symbol(target, "plan")} = global [{len(plan)} x i8] c"{escaped}", align 8',
-    ]
-    return object_code(program, machine_for(target, jit=False), data)
+def _object(program: Program, plan: Plan) -> bytes:
+    target = program.target
+    data = f"@{symbol(target, 'plan')} = global {_array(plan.words.tobytes())}, align 8"
+    return object_code(program, machine_for(target, jit=False), [data])
 
 
-def _link(objects: dict[Target, bytes], output: Path) -> None:
+def _description_object(description: Description) -> bytes:
+    module = llvm.parse_assembly(
+        f"@tpcnet_interface = constant i64 {INTERFACE}\n"
+        f"@tpcnet_description = constant {_array(description.to_bytes())}"
+    )
+    machine = machine_for(TARGETS[-1], jit=False)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    return machine.emit_object(module)
+
+
+def _array(content: bytes) -> str:
+    escaped = "\\" + content.hex("\\")
+    return f'[{len(content)} x i8] c"{escaped}"'
+
+
+def _link(objects: list[bytes], output: Path) -> None:
     compiler = shlex.split(os.environ.get("CC", "cc"))
     with tempfile.TemporaryDirectory() as folder:
-        files = [Path(folder, f"{target.name}.o") for target in objects]
-        for file, code in zip(files, objects.values(), strict=True):
+        files = [Path(folder, f"{index}.o") for index in range(len(objects))]
+        for file, code in zip(files, objects, strict=True):
             file.write_bytes(code)
         command: list[str | Path] = [*compiler, "-shared", "-o", output.resolve(), *files, "-lm"]
         try:
