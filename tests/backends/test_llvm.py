@@ -14,6 +14,7 @@ from tpcnet.backends import llvm
 from tpcnet.core.pixels import psnr, run_on_images, to_unit
 from tpcnet.export.trace import trace
 from tpcnet.graph.blocked import blocked
+from tpcnet.graph.finishing import finish
 from tpcnet.graph.session import Evaluator
 from tpcnet.model import TPCNet
 from tpcnet.parity.probes import dark_photo, standard_cases
@@ -151,8 +152,18 @@ def test_overflow_is_an_error_and_not_a_picture(graph, tmp_path):
         Enhancer(tmp_path / "a.onnx", "llvm", "fp32")(dark_photo((16, 16)))
 
 
-def test_a_model_that_it_cannot_run_is_refused_or_passed_over(checkpoint_in, caplog):
-    with pytest.raises(UnavailableError, match="only the whole network in YCbCr"):
-        Enhancer(checkpoint_in("lab"), "llvm", "fp32")
-    assert Enhancer(checkpoint_in("lab"), device="cpu").choice.backend != "llvm"
+@pytest.mark.parametrize(
+    ("size", "precision", "uint8"), [(None, "fp16", True), ((24, 40), "fp32", False)]
+)
+def test_it_takes_a_graph_exported_with_options(size, precision, uint8, graph, tmp_path):
+    finish(graph, size, precision, uint8).save(tmp_path / "a.onnx")
+    enhancer, photo = Enhancer(tmp_path / "a.onnx", "llvm", precision), dark_photo((24, 40))
+    assert np.abs(enhancer(photo).astype(int) - Enhancer(None, "llvm", "fp32")(photo)).max() <= 1
+
+
+def test_a_graph_that_it_cannot_run_is_refused_or_passed_over(graph, tmp_path, caplog):
+    blocked(graph).save(path := tmp_path / "a.onnx")
+    with pytest.raises(ModelError, match="exported with --plain, --target"):
+        Enhancer(path, "llvm", "fp32")
+    assert Enhancer(path, device="cpu").choice.backend != "llvm"
     assert not [record for record in caplog.records if record.levelname == "WARNING"]

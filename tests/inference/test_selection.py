@@ -9,6 +9,7 @@ from onnx import numpy_helper
 
 from tpcnet import Enhancer, UnavailableError
 from tpcnet.backends import Choice, llvm, openvino
+from tpcnet.compiler.program import Program
 from tpcnet.core.hardware import gpu_problem
 from tpcnet.core.sources import DEFAULT_GRAPH
 from tpcnet.errors import ParityError
@@ -147,11 +148,17 @@ def edited(graph, tmp_path):
     return save
 
 
+@pytest.fixture
+def misreading(graph, monkeypatch):
+    """Makes the llvm backend overlook every edit."""
+    monkeypatch.setattr("tpcnet.backends.llvm.runner.Program", lambda _: Program(graph))
+
+
 @pytest.mark.parametrize(
     ("edit", "precision"),
     [(another_epsilon, "auto"), (another_resize, "fp32"), (a_depthwise_bias, "auto")],
 )
-def test_a_named_backend_that_misreads_a_graph_is_refused(edit, precision, edited):
+def test_a_named_backend_that_misreads_a_graph_is_refused(edit, precision, edited, misreading):
     with pytest.raises(ParityError, match=r"llvm fp32 .* outside the FP32 .*--backend onnxruntime"):
         Enhancer(edited(edit), "llvm", precision)
 
@@ -165,7 +172,7 @@ def test_auto_and_the_remedy_run_an_edited_graph_as_written(edited):
         assert np.abs(enhancer(photo) - 255 * expected).max() < 0.6
 
 
-def test_a_loose_gate_hides_no_misreading(edited):
+def test_a_loose_gate_hides_no_misreading(edited, misreading):
     if "bf16" not in llvm.precisions("cpu"):
         pytest.skip("needs a CPU with BF16")
     path, photo = edited(lambda proto: another_epsilon(proto, 2)), dark_photo((128, 192))
@@ -182,7 +189,7 @@ def test_a_named_precision_is_held_to_its_own_gate(edited, monkeypatch, fresh_ca
         Enhancer(edited(lambda _: None), "openvino", "bf16")
 
 
-def test_a_graph_is_checked_once_for_its_content(edited, monkeypatch):
+def test_a_graph_is_checked_once_for_its_content(edited, misreading, monkeypatch):
     Enhancer(edited(lambda _: None), "llvm", "fp32")
     with monkeypatch.context() as patch:
         patch.delattr(selection, "Trial")

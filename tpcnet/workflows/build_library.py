@@ -40,13 +40,12 @@ def build_library(model: StrPath | None = None, output: StrPath | None = None) -
     check_output(output, [source.path])
     llvm.precisions("cpu")  # raises where there are no such kernels
     from tpcnet.backends.llvm.library import write_library
-    from tpcnet.compiler.cpu.reader import why_unsupported
 
     graph = load_graph(source.path)
     graph = without_ends(graph) if graph.info.uint8 else graph
-    if reason := why_unsupported(graph):
+    if graph.info.size or graph.info.precision != "fp32":
         raise ModelError(
-            f"a CPU library cannot be built from {source.path}: {reason}; "
+            f"a CPU library cannot be built from {source.path}: it must be FP32, of any size; "
             "C++ programs can open a graph from `tpcnet export --uint8` instead"
         )
     targets, findings = write_library(graph, output)

@@ -1,11 +1,7 @@
 """Our own CPU backend: the graph, fused into kernels that LLVM compiles for this processor.
 
-`reader` turns the graph into a `program` of steps that each make one row of a tensor. `kernels`
-writes their code, for any size. `schedule` runs the steps between two whole-image statistics row
-by row, so that what lies between them never leaves the cache. `plan` writes all that down as
-`records`, which the generated `layout`, `driver` and `statistics` follow. So a caller in any
-language only lends memory and threads: `runner` and `threads` do in Python, and `library`
-serves C++.
+`tpcnet.compiler` generates all the logic, so a caller in any language only lends memory and
+threads: `runner` does in Python, and `library` serves C++.
 """
 
 import platform
@@ -36,5 +32,6 @@ def precisions(device: str) -> tuple[str, ...]:
 def load(model: Model, choice: Choice, threads: int | None) -> Runner:
     from tpcnet.backends.llvm.runner import FusedRunner
 
-    target = next(each for each in usable_targets() if each.precision == choice.precision)
+    # An FP16 graph runs in FP32, since BF16 would miss its gate.
+    target = next(each for each in usable_targets() if each.bf16 == (choice.precision == "bf16"))
     return FusedRunner(model, target, threads)

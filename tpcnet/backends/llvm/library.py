@@ -14,11 +14,12 @@ import llvmlite.binding as llvm
 from tpcnet.backends.llvm.library_file import Description, Kernels, Statistics
 from tpcnet.backends.llvm.runner import FusedRunner
 from tpcnet.backends.model import Model
+from tpcnet.compiler.cpu.lowering import Lowered
 from tpcnet.compiler.cpu.module import ENTRIES, machine_for, object_code, symbol
 from tpcnet.compiler.cpu.plan import Plan
-from tpcnet.compiler.cpu.reader import Program
 from tpcnet.compiler.cpu.records import GRID, HEADER_WORDS, Header, Picture, Purpose
 from tpcnet.compiler.cpu.target import TARGETS, Target, usable_targets
+from tpcnet.compiler.program import Program
 from tpcnet.core.files import replacing, sha256
 from tpcnet.core.pixels import run_on_images
 from tpcnet.core.sources import ModelSource
@@ -40,10 +41,11 @@ def write_library(graph: Graph, path: Path) -> tuple[list[str], dict[str, list[F
 
     BF16 is left out if it fails them.
     """
-    programs = {target: Program(graph, target) for target in TARGETS}
-    plans = {target: Plan(program) for target, program in programs.items()}
-    objects = {target: _object(programs[target], plan) for target, plan in plans.items()}
-    parts = programs[TARGETS[0]].parts
+    program = Program(graph)
+    lowered = {target: Lowered(program, target) for target in TARGETS}
+    plans = {target: Plan(each) for target, each in lowered.items()}
+    objects = {target: _object(lowered[target], plan) for target, plan in plans.items()}
+    parts = program.parts
 
     def link(targets: Sequence[Target], output: Path) -> None:
         kernels = {
@@ -69,10 +71,10 @@ def write_library(graph: Graph, path: Path) -> tuple[list[str], dict[str, list[F
     return [each.name for each in held], {each.name: found for each, found in findings.items()}
 
 
-def _object(program: Program, plan: Plan) -> bytes:
-    target = program.target
+def _object(lowered: Lowered, plan: Plan) -> bytes:
+    target = lowered.target
     data = f"@{symbol(target, 'plan')} = global {_array(plan.words.tobytes())}, align 8"
-    return object_code(program, machine_for(target, jit=False), [data])
+    return object_code(lowered, machine_for(target, jit=False), [data])
 
 
 def _description_object(description: Description) -> bytes:

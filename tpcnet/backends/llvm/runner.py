@@ -11,13 +11,14 @@ from tpcnet.backends import Choice
 from tpcnet.backends.contract import Memory, Pending, Runner, Task, finished
 from tpcnet.backends.model import Model
 from tpcnet.compiler.cpu.jit import jit_compile
+from tpcnet.compiler.cpu.lowering import Lowered
 from tpcnet.compiler.cpu.module import ENTRIES
 from tpcnet.compiler.cpu.plan import Plan
-from tpcnet.compiler.cpu.reader import Program
 from tpcnet.compiler.cpu.records import GRID, HEADER_WORDS, Header, Purpose
 from tpcnet.compiler.cpu.statistics import NOT_FINITE
 from tpcnet.compiler.cpu.target import Target
 from tpcnet.compiler.cpu.threads import Threads
+from tpcnet.compiler.program import Program
 from tpcnet.core.config import padded_side
 from tpcnet.core.hardware import usable_cores
 from tpcnet.core.pixels import Image
@@ -42,9 +43,11 @@ class FusedRunner(Runner):
         self, model: Model, target: Target, threads: int | None, built: Locate | None = None
     ) -> None:
         """`built` is a library made from this graph, to run in place of the cached kernels."""
-        super().__init__(model, Choice("llvm", "cpu", target.precision))
-        program = Program(model.graph, target)
-        plan, locate = Plan(program), built or jit_compile(program)
+        program = Program(model.graph)
+        precision = target.precision if model.runs_in_fp32 else program.info.precision
+        super().__init__(model, Choice("llvm", "cpu", precision))
+        lowered = Lowered(program, target)
+        plan, locate = Plan(lowered), built or jit_compile(lowered)
         self._plan, self._stage_count = plan.words, plan.stage_count
         if built:
             ctypes.memmove(self._plan.ctypes.data, built("plan"), self._plan.nbytes)

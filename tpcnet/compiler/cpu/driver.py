@@ -4,6 +4,7 @@ from tpcnet.compiler.cpu.ir import Function, Value
 from tpcnet.compiler.cpu.layout import first_row
 from tpcnet.compiler.cpu.records import (
     MARGIN,
+    MOST_ROWS,
     Buffer,
     Header,
     Read,
@@ -13,8 +14,6 @@ from tpcnet.compiler.cpu.records import (
     Step,
 )
 from tpcnet.core.config import SIDE_MULTIPLE
-
-_MOST_ROWS = 128
 
 
 def run(name: str, kernels: list[Function]) -> Function:
@@ -30,7 +29,7 @@ def run(name: str, kernels: list[Function]) -> Function:
         sums = statistic.link(Statistic.SUMS)
         code.clear(first_row(plan, sums, strip), sums[Buffer.SUMS_BYTES])
 
-    table, rows = code.table_of(kernels), code.reserve(f"[{_MOST_ROWS} x ptr]")
+    table, rows = code.table_of(kernels), code.reserve(f"[{MOST_ROWS} x ptr]")
     start, stop = (top - stage[Stage.BEFORE]).at_least(0), bottom + stage[Stage.AFTER]
     with code.loop(stop, start=start) as time, stage.each(Stage.STEPS) as step:
         level, line = step[Step.LEVEL], time - step[Step.LAG]
@@ -52,6 +51,7 @@ def run(name: str, kernels: list[Function]) -> Function:
 
 
 def _address(plan: Record, read: Record, line: Value, strip: Value) -> Value:
+    """Of the row that `read` asks for, or of the row of zeros if that is outside the image."""
     buffer = read.link(Read.BUFFER)
     asked = (line + read[Read.OFFSET]) >> buffer[Buffer.LEVEL]
     row = asked.clip(0, buffer[Buffer.HEIGHT] - 1)

@@ -2,8 +2,8 @@
 
 from tpcnet.compiler.cpu.ir import Function, Value, Variable
 from tpcnet.compiler.cpu.records import (
+    CACHE_LINE,
     GRID,
-    LINE,
     MARGIN,
     RESULT,
     SOURCE,
@@ -32,7 +32,7 @@ def fit(name: str, lanes: int) -> Function:
 
     def pitch(level: Value) -> Value:
         """An odd number of cache lines, so that planes spread over the cache's sets."""
-        return (((rounded(level) + MARGIN) * 4 + (LINE - 1)) / LINE | 1) * LINE
+        return (((rounded(level) + MARGIN) * 4 + (CACHE_LINE - 1)) / CACHE_LINE | 1) * CACHE_LINE
 
     longest_row, wholes, rings = (Variable(height.like(0)) for _ in range(3))
     with plan.each(Header.BUFFERS) as buffer:
@@ -42,7 +42,7 @@ def fit(name: str, lanes: int) -> Function:
         buffer[Buffer.START], buffer[Buffer.PITCH] = start.value, pitch(level)
         buffer[Buffer.HEIGHT] = height >> level
         buffer[Buffer.ROWS] = rows = in_ring.choose(buffer[Buffer.RING], height >> level)
-        row = buffer[Buffer.PLANES] * pitch(level) + buffer[Buffer.SUMS_BYTES] + LINE
+        row = buffer[Buffer.PLANES] * pitch(level) + buffer[Buffer.SUMS_BYTES] + CACHE_LINE
         buffer[Buffer.ROW_BYTES] = row
         buffer[Buffer.END] = end = start.value + rows * row
         longest_row.value = longest_row.value.at_least(row)
@@ -59,14 +59,14 @@ def fit(name: str, lanes: int) -> Function:
     plan[Header.WHOLES_START] = longest_row.value + slack
     plan[Header.RINGS_START] = plan[Header.WHOLES_START] + wholes.value
     plan[Header.RINGS_BYTES] = rings.value
-    return code.giving(plan[Header.RINGS_START] + strips * rings.value + slack + LINE)
+    return code.giving(plan[Header.RINGS_START] + strips * rings.value + slack + CACHE_LINE)
 
 
 def begin(name: str) -> Function:
     """Takes the plan, that memory, and a `Picture` of each end. Gives the number of strips."""
     code = Function(name, "ptr", "ptr", "ptr", "ptr")
     plan, memory, source, result = Record(code.arguments[0]), *code.arguments[1:]
-    plan[Header.MEMORY] = _rounded_up(memory.cast("ptrtoint", "i64"), LINE)
+    plan[Header.MEMORY] = _rounded_up(memory.cast("ptrtoint", "i64"), CACHE_LINE)
     code.clear(plan.pointer(Header.MEMORY), plan[Header.WHOLES_START])
     for start, picture in ((SOURCE, source), (RESULT, result)):
         for word in Picture:
@@ -74,7 +74,7 @@ def begin(name: str) -> Function:
     for field in (Header.MEASURED, Header.HELD, Header.MIX, Header.NOT_FINITE):
         plan[field] = code.constant("i64", 0)
     plan[Header.PURPOSE] = code.constant("i64", Purpose.EVERYTHING)
-    for level in range(4):  # the grid of an image that is no tile
+    for level in range(4):  # the ramps of a whole image; for a tile the caller replaces them
         for axis, side in enumerate((Header.HEIGHT, Header.WIDTH)):
             span = ((plan[side] >> level) - 1).at_least(1).cast("sitofp", "float")
             ramp = plan.address + (8 * GRID + 16 * level + 8 * axis)

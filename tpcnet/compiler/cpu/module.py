@@ -6,7 +6,7 @@ import llvmlite.binding as llvm
 
 from tpcnet.compiler.cpu import driver, layout, statistics
 from tpcnet.compiler.cpu.kernels import kernel
-from tpcnet.compiler.cpu.reader import Program
+from tpcnet.compiler.cpu.lowering import Lowered
 from tpcnet.compiler.cpu.target import Target
 
 # In the order in which a caller uses them, with how many 64-bit arguments each takes.
@@ -25,11 +25,11 @@ def machine_for(target: Target, jit: bool) -> llvm.TargetMachine:
     return llvm.Target.from_default_triple().create_target_machine("", features, 2, **settings)
 
 
-def object_code(program: Program, machine: llvm.TargetMachine, data: Iterable[str] = ()) -> bytes:
-    target = program.target
+def object_code(lowered: Lowered, machine: llvm.TargetMachine, data: Iterable[str] = ()) -> bytes:
+    target = lowered.target
     fit, begin, run, finish = (symbol(target, name) for name in ENTRIES)
     kernels = [
-        kernel(f"kernel{index}", step, target) for index, step in enumerate(program.kernel_examples)
+        kernel(f"kernel{index}", step, target) for index, step in enumerate(lowered.kernel_examples)
     ]
     functions = [
         layout.fit(fit, target.lanes),

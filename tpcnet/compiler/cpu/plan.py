@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from tpcnet.compiler.cpu import program as p
 from tpcnet.compiler.cpu import records as r
-from tpcnet.compiler.cpu.reader import Program
-from tpcnet.compiler.cpu.schedule import Stage, needed_for, neighbours_below, stages_of
-from tpcnet.compiler.cpu.statistics import WIDEST_TILE
-from tpcnet.core.pixels import Image
+from tpcnet.compiler.cpu import steps as s
+from tpcnet.compiler.cpu.lowering import Lowered
+from tpcnet.compiler.cpu.schedule import Stage, needed_for, schedule
+from tpcnet.compiler.cpu.statistics import WIDEST_BUNDLE
 
 
 @dataclass(frozen=True)
@@ -20,34 +19,35 @@ class _Link:
 
 
 class Plan:
-    """`words` is also the state of a call, so each runner has its own."""
+    """The generated code keeps the state of a call in `words`, so each runner needs its own."""
 
-    def __init__(self, program: Program) -> None:
-        self._program, self._bytes = program, bytearray(8 * r.HEADER_WORDS)
-        self._arrays: dict[int, tuple[_Link, Image]] = {}  # held, so that no id is used again
-        self._kernels = {step.key: index for index, step in enumerate(program.kernel_examples)}
-        self._buffers: dict[p.Tensor, _Link] = {}
-        steps, first_scale = program.steps, program.parts.first_scale
-        early_sums = [each.sums for each in program.statistics if each.start < first_scale.stop]
+    def __init__(self, lowered: Lowered) -> None:
+        self._lowered, self._bytes = lowered, bytearray(8 * r.HEADER_WORDS)
+        # By `id`. Each array is held too, or Python could give its id to another.
+        self._arrays: dict[int, tuple[_Link, s.Data]] = {}
+        self._kernels = {step.key: index for index, step in enumerate(lowered.kernel_examples)}
+        self._buffers: dict[s.Tensor, _Link] = {}
+        steps, first_scale = lowered.steps, lowered.program.parts.first_scale
+        early_sums = [each.sums for each in lowered.statistics if each.start < first_scale.stop]
         self._needed = {
             r.Purpose.EVERYTHING: {step.output for step in steps},
             r.Purpose.RESULT: needed_for([steps[-1].output], steps),
             r.Purpose.FIRST_SCALE: needed_for(early_sums, steps),
         }
-        stages, lives = stages_of(steps)
-        for tensor, below in neighbours_below(lives).items():
+        stages, wholes = schedule(steps)
+        for tensor, below in wholes.items():
             self._add_buffer(tensor, 0, below)
         for stage in stages:
-            previous: list[p.Tensor] = []
+            previous: list[s.Tensor] = []
             for tensor, rows in stage.rings.items():
                 self._add_buffer(tensor, rows, previous)
                 previous = [tensor]
         header = self._list(self._buffers.values()), self._list(map(self._stage, stages))
-        self.words = np.frombuffer(self._bytes + bytes(r.LINE), np.int64)
+        self.words = np.frombuffer(self._bytes + bytes(r.CACHE_LINE), np.int64)
         self.words[[r.Header.BUFFERS, r.Header.STAGES]] = [each.position for each in header]
         self.stage_count = len(stages)
 
-    def _add_buffer(self, tensor: p.Tensor, ring: int, below: list[p.Tensor]) -> None:
+    def _add_buffer(self, tensor: s.Tensor, ring: int, below: list[s.Tensor]) -> None:
         self._buffers[tensor] = self._record(
             r.Buffer,
             PLANES=tensor.planes,
@@ -59,7 +59,7 @@ class Plan:
 
     def _stage(self, stage: Stage) -> _Link:
         halos = stage.halos()
-        statistics = (each for each in self._program.statistics if each.sums in stage.lags)
+        statistics = (each for each in self._lowered.statistics if each.sums in stage.lags)
         return self._record(
             r.Stage,
             STEPS=self._list(self._step(step, stage, halos[step.output]) for step in stage.steps),
@@ -68,9 +68,9 @@ class Plan:
             AFTER=max(after + stage.lags[tensor] for tensor, (_, after) in halos.items()),
         )
 
-    def _step(self, step: p.Step, stage: Stage, halo: tuple[int, int]) -> _Link:
-        output, node = step.output, step.node
-        channels = node.source.channels if isinstance(node, p.Gram) else output.channels
+    def _step(self, step: s.Step, stage: Stage, halo: tuple[int, int]) -> _Link:
+        output, expression = step.output, step.expression
+        channels = expression.source.channels if isinstance(expression, s.Gram) else output.channels
         return self._record(
             r.Step,
             *map(self._array, step.arrays),
@@ -81,24 +81,25 @@ class Plan:
             AFTER=halo[1],
             PURPOSES=sum(purpose for purpose, needed in self._needed.items() if output in needed),
             PLANES=output.planes,
-            PAIRS=p.even(channels) // 2,
-            ROWS=self._list(map(self._read, [p.Read(output, 0, 0), *step.reads])),
+            PAIRS=s.even(channels) // 2,
+            ROWS=self._list(map(self._read, [s.Read(output, 0, 0), *step.reads])),
         )
 
-    def _read(self, read: p.Read) -> _Link:
+    def _read(self, read: s.Read) -> _Link:
         buffer = self._buffers[read.tensor]
         return self._words([buffer, read.first_plane, read.offset, read.clamped])
 
-    def _statistic(self, each: p.Attention | p.InstanceNorm) -> _Link:
+    def _statistic(self, each: s.Attention | s.InstanceNorm) -> _Link:
         fields: dict[str, Any] = {"SUMS": self._buffers[each.sums], "START": each.start}
-        if isinstance(each, p.InstanceNorm):
+        if isinstance(each, s.InstanceNorm):
             floats = {"EPSILON": each.epsilon, "MEAN": each.mean, "DEVIATION": each.deviation}
             fields |= {name: self._array(value) for name, value in floats.items()}
             return self._record(r.Statistic, **fields)
         mixing = each.mixing
-        assert mixing and mixing.table is not None and each.projection is not None
-        by_tile = each.projection.reshape(-1, mixing.tile, len(each.temperature)).swapaxes(1, 2)
-        projection = np.pad(by_tile, [(0, 0), (0, 0), (0, WIDEST_TILE - mixing.tile)])
+        by_bundle = (
+            mixing.terms[0].kernel.reshape(-1, mixing.bundle, len(each.temperature)).swapaxes(1, 2)
+        )
+        projection = np.pad(by_bundle, [(0, 0), (0, 0), (0, WIDEST_BUNDLE - mixing.bundle)])
         first_weight, plane_stride = mixing.places_of_weights()
         return self._record(
             r.Statistic,
@@ -107,17 +108,21 @@ class Plan:
             TEMPERATURE=self._array(each.temperature),
             PROJECTION=self._array(projection),
             PACKED=mixing.terms[0].source.tensor.packed,
-            TILES=len(by_tile),
-            TILE=mixing.tile,
+            BUNDLES=len(by_bundle),
+            BUNDLE=mixing.bundle,
             TABLE=self._array(mixing.table),
             FIRST_WEIGHT=first_weight,
-            TILE_STRIDE=mixing.table.shape[1],
+            BUNDLE_STRIDE=mixing.table.shape[1],
             PLANE_STRIDE=plane_stride,
             **fields,
         )
 
-    def _array(self, array: Image | int) -> _Link:
-        """A number is a place in the header. One array is stored once, since some are written."""
+    def _array(self, array: s.Data) -> _Link:
+        """Links to a copy of the array in the plan, or, for an index, to that word of the header.
+
+        An array that is linked twice is copied once. That is how a statistic reaches the steps
+        that use it: `statistics.finish` writes the very array that they read.
+        """
         if isinstance(array, int):
             return _Link(8 * array)
         if id(array) not in self._arrays:

@@ -1,7 +1,9 @@
 """The records of a plan, in 64-bit words, and how generated code reads and writes them.
 
-A link is the distance in bytes from its record to another, so a plan works wherever it is copied
-to. A list is a count, and then that many links. Fields under "for a size" are `layout`'s to fill.
+A record is a row of words, whose meanings the classes here list. A link to another record is the
+distance to it in bytes, so a plan works wherever it is copied to. A list is a count followed by
+that many links. `plan` fills most fields once; `layout` fills those marked "for a size" or "for a
+call" before each run.
 """
 
 from collections.abc import Iterator
@@ -11,15 +13,16 @@ from enum import IntEnum, IntFlag, auto
 from tpcnet.compiler.cpu.ir import Value
 
 MARGIN = 16  # zero lanes on either side of each plane: a convolution's padding
-LINE = 64  # bytes
+CACHE_LINE = 64  # bytes
+MOST_ROWS = 128  # that one step reads and writes
 
 
 class Purpose(IntFlag):
-    """What a call wants."""
+    """What a call wants. It skips the steps that do not lead there."""
 
     EVERYTHING = auto()
-    RESULT = auto()  # with all statistics given, as in a tile
-    FIRST_SCALE = auto()  # the statistics up to there
+    RESULT = auto()  # only the image: all statistics are given, as they are for a tile
+    FIRST_SCALE = auto()  # only the statistics up to the encoder's first scale
 
 
 class _FromZero(IntEnum):
@@ -41,7 +44,7 @@ class Picture(_FromZero):
 
 
 class Header(_FromZero):
-    BUFFERS = auto()  # each after those that lie below it
+    BUFFERS = auto()  # in order from the bottom of memory up
     STAGES = auto()
     # For a size. Memory holds a row of zeros, then whole tensors, then each strip's rings.
     HEIGHT = auto()
@@ -50,7 +53,7 @@ class Header(_FromZero):
     WHOLES_START = auto()
     RINGS_START = auto()
     RINGS_BYTES = auto()
-    # For a call. The vectors are those of `graph.statistics`, and may be null.
+    # For a call. MEASURED, HELD and MIX point to the vectors of `graph.statistics`, or are null.
     MEMORY = auto()
     MEASURED = auto()
     HELD = auto()
@@ -84,27 +87,27 @@ class Buffer(_FromZero):
 class Stage(_FromZero):
     STEPS = auto()
     STATISTICS = auto()
-    BEFORE = auto()  # how long before a strip's first row any step starts
-    AFTER = auto()
+    BEFORE = auto()  # the most image rows that any step makes above its strip
+    AFTER = auto()  # how far past the strip's last row the stage must run to finish all steps
 
 
 class Step(_FromZero):
     KERNEL = auto()
     LEVEL = auto()
     LAG = auto()  # at time t it makes the row that starts at image row t − lag
-    BEFORE = auto()  # image rows that it makes beyond its strip
+    BEFORE = auto()  # how many image rows it makes above its strip, and below
     AFTER = auto()
-    PURPOSES = auto()  # a call for any other skips it
+    PURPOSES = auto()  # the `Purpose`s that it serves
     PLANES = auto()
     PAIRS = auto()  # of channels
-    ROWS = auto()  # its output's, and then those that it reads
+    ROWS = auto()  # a list of `Read`s: the row that it writes, and then those that it reads
     # For a size.
     WIDTH = auto()
     ROUNDED_WIDTH = auto()
     FINER_PITCH = auto()
     PITCH = auto()
     COARSER_PITCH = auto()
-    ARRAYS = auto()  # and on
+    ARRAYS = auto()  # a link to each of its arrays, in this word and those after it
 
 
 class Read(_FromZero):
@@ -125,13 +128,13 @@ class Statistic(_FromZero):
     # An attention block's.
     PER_HEAD = auto()
     TEMPERATURE = auto()
-    PROJECTION = auto()  # tile × channel × 16 floats
+    PROJECTION = auto()  # bundle × channel × 16 floats
     PACKED = auto()
-    TILES = auto()
-    TILE = auto()
-    TABLE = auto()  # the mixing's
+    BUNDLES = auto()
+    BUNDLE = auto()
+    TABLE = auto()  # of the convolution that applies the weights
     FIRST_WEIGHT = auto()  # these three count the table's 32-bit words
-    TILE_STRIDE = auto()
+    BUNDLE_STRIDE = auto()
     PLANE_STRIDE = auto()
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from tpcnet.compiler.cpu import program as p
+from tpcnet.compiler.cpu import steps as s
 from tpcnet.compiler.cpu.ir import Function, Value
 from tpcnet.compiler.cpu.records import Record, Step
 from tpcnet.compiler.cpu.target import Target
@@ -14,14 +14,14 @@ _LANES_AHEAD = 32
 
 
 def bf16_pairs(low: Value, high: Value) -> Value:
-    """Two floats' words as one, each rounded to the nearest."""
+    """Rounds the bits of two floats to BF16, and puts both in one word."""
     return (low + 0x8000).apply("lshr", 16) | (high + 0x8000) & _HIGH_HALF
 
 
 class Row:
     """A kernel takes its rows' addresses, its output row's number, and its step's record."""
 
-    def __init__(self, name: str, step: p.Step, target: Target) -> None:
+    def __init__(self, name: str, step: s.Step, target: Target) -> None:
         self.code = code = Function(name, "ptr", "i64", "ptr")
         self.step, self.lanes = step, target.lanes
         self.floats, self.words = f"<{self.lanes} x float>", f"<{self.lanes} x i32>"
@@ -32,9 +32,9 @@ class Row:
         self.output = addresses.pointer(0)
         rows = (addresses.pointer(1 + index) for index in range(len(step.reads)))
         arrays = (record.link(Step.ARRAYS + index).address for index in range(len(step.arrays)))
-        self.rows: dict[p.Node, list[Value]] = {}
-        self.data: dict[p.Node, Value] = {}
-        for leaf in step.node.leaves():
+        self.rows: dict[s.Expression, list[Value]] = {}
+        self.data: dict[s.Expression, Value] = {}
+        for leaf in step.expression.leaves():
             self.rows[leaf] = [next(rows) for _ in leaf.reads()]
             if leaf.arrays():
                 self.data[leaf] = next(arrays)
@@ -52,34 +52,34 @@ class Row:
     def number(self, address: Value, index: int = 0, kind: str = "float") -> Value:
         return (address + 4 * index).load(kind, fixed=True).splat(self.lanes)
 
-    def lanes_at(self, row: Value, source: p.Load, plane: Value, x: Value) -> Value:
+    def lanes_at(self, row: Value, source: s.Load, plane: Value, x: Value) -> Value:
         return self._place(row, source, plane, x).load(self.words)
 
-    def fetch_ahead(self, row: Value, source: p.Load, plane: Value, x: Value) -> None:
+    def fetch_ahead(self, row: Value, source: s.Load, plane: Value, x: Value) -> None:
         """A loop across planes reads more streams at once than the processor follows by itself."""
         self.code.prefetch(self._place(row, source, plane, x + _LANES_AHEAD))
 
-    def _place(self, row: Value, source: p.Load, plane: Value, x: Value) -> Value:
+    def _place(self, row: Value, source: s.Load, plane: Value, x: Value) -> Value:
         return row + plane * self.pitch(source.level) + x * 4
 
     def as_floats(self, words: Value) -> Value:
         return words.cast("bitcast", self.floats)
 
-    def pair(self, source: p.Load, pair: Value, read: Callable[[Value], Value]) -> Pair:
+    def pair(self, source: s.Load, pair: Value, read: Callable[[Value], Value]) -> Pair:
         """`read` gives a plane's lanes."""
         if source.tensor.packed:
             words = read(pair)
             return [self.as_floats(words << 16), self.as_floats(words & _HIGH_HALF)]
         return [self.as_floats(read(pair * 2 + half)) for half in (0, 1)]
 
-    def load(self, row: Value, source: p.Load, pair: Value, x: Value) -> Pair:
+    def load(self, row: Value, source: s.Load, pair: Value, x: Value) -> Pair:
         def read(plane: Value) -> Value:
             self.fetch_ahead(row, source, plane, x)
             return self.lanes_at(row, source, plane, x)
 
         return self.pair(source, pair, read)
 
-    def every_other(self, row: Value, source: p.Load, pair: Value, start: Value) -> Pair:
+    def every_other(self, row: Value, source: s.Load, pair: Value, start: Value) -> Pair:
         def read(plane: Value) -> Value:
             low, high = (self.lanes_at(row, source, plane, start + at) for at in (0, self.lanes))
             return low.shuffle(high, range(0, 2 * self.lanes, 2))
@@ -97,7 +97,7 @@ class Row:
             (self.output + plane * self._pitches[1] + x * 4).store(inside.choose(words, 0))
 
     def accumulate(self, total: Value, lanes: Value, weights: Value, packed: bool) -> Value:
-        """Both are words: floats, or pairs whose two products are added."""
+        """total + lanes × weights. If `packed`, each word is a pair, and both products count."""
         if not packed:
             factors = self.as_floats(lanes), self.as_floats(weights)
             return self.code.intrinsic(f"fma.v{self.lanes}f32", *factors, total)

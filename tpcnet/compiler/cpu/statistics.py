@@ -8,12 +8,12 @@ from tpcnet.compiler.cpu.records import Header, Record, Stage, Statistic
 from tpcnet.compiler.cpu.row import bf16_pairs
 from tpcnet.core.config import ATTENTION_NORM_FLOOR
 
-WIDEST_TILE = 16
+WIDEST_BUNDLE = 16
 MORE, DONE, NOT_FINITE = 1, 0, -1
 
 
 def finish(name: str, lanes: int) -> Function:
-    """Takes the plan, and a stage whose strips have all run. Gives one of the three above."""
+    """Takes the plan, and a stage whose strips have all run. Gives MORE, DONE or NOT_FINITE."""
     code = Function(name, "ptr", "i64")
     plan, index = Record(code.arguments[0]), code.arguments[1]
     with plan.item(Header.STAGES, index).each(Stage.STATISTICS) as record:
@@ -42,7 +42,7 @@ class _Statistic:
             record.link(field).address.store(self._shared(values[index], self.zero + index))
 
     def attention(self) -> None:
-        """The mixing becomes the projection times the attention weights."""
+        """Writes the projection times the attention weights into the table that applies them."""
         code, record = self.code, self.record
         channels, size = record[Statistic.CHANNELS], record[Statistic.PER_HEAD]
         sums = first_row(self.plan, record.link(Statistic.SUMS), self.zero)
@@ -56,13 +56,13 @@ class _Statistic:
             slot(self.zero, index).store(self._shared(total, index))
         with code.loop(channels) as query:
             self._softmax(query, slot)
-        with code.loop(record[Statistic.TILES]) as tile, code.loop(channels / 2) as pair:
-            low, high = (self._mixed(tile, pair * 2 + half, slot) for half in (0, 1))
+        with code.loop(record[Statistic.BUNDLES]) as bundle, code.loop(channels / 2) as pair:
+            low, high = (self._mixed(bundle, pair * 2 + half, slot) for half in (0, 1))
             with code.when(record[Statistic.PACKED] > 0):
-                self._store_weights(tile, pair, bf16_pairs(low, high))
+                self._store_weights(bundle, pair, bf16_pairs(low, high))
             with code.when(record[Statistic.PACKED] < 1):
-                self._store_weights(tile, pair * 2, low)
-                self._store_weights(tile, pair * 2 + 1, high)
+                self._store_weights(bundle, pair * 2, low)
+                self._store_weights(bundle, pair * 2 + 1, high)
 
     def _softmax(self, query: Value, slot: Callable[[Value, Value], Value]) -> None:
         code, size = self.code, self.record[Statistic.PER_HEAD]
@@ -84,27 +84,27 @@ class _Statistic:
         with code.loop(size) as key:
             slot(query, key).store(slot(query, key).load("float") / total.value)
 
-    def _mixed(self, tile: Value, key: Value, slot: Callable[[Value, Value], Value]) -> Value:
-        """A tile of outputs' weights for one channel of the values, as words."""
-        record, floats = self.record, f"<{WIDEST_TILE} x float>"
+    def _mixed(self, bundle: Value, key: Value, slot: Callable[[Value, Value], Value]) -> Value:
+        """The weights from one channel of the values to a bundle of outputs, as words."""
+        record, floats = self.record, f"<{WIDEST_BUNDLE} x float>"
         size, total = record[Statistic.PER_HEAD], Variable(self.code.constant(floats, 0))
         first = key / size * size
         with self.code.loop(first + size, start=first) as query:
-            place = (tile * record[Statistic.CHANNELS] + query) * (4 * WIDEST_TILE)
+            place = (bundle * record[Statistic.CHANNELS] + query) * (4 * WIDEST_BUNDLE)
             projection = (record.link(Statistic.PROJECTION).address + place).load(floats)
-            total.value += projection * slot(query, key - first).load("float").splat(WIDEST_TILE)
-        return total.value.cast("bitcast", f"<{WIDEST_TILE} x i32>")
+            total.value += projection * slot(query, key - first).load("float").splat(WIDEST_BUNDLE)
+        return total.value.cast("bitcast", f"<{WIDEST_BUNDLE} x i32>")
 
-    def _store_weights(self, tile: Value, plane: Value, words: Value) -> None:
+    def _store_weights(self, bundle: Value, plane: Value, words: Value) -> None:
         record = self.record
-        index = tile * record[Statistic.TILE_STRIDE] + plane * record[Statistic.PLANE_STRIDE]
+        index = bundle * record[Statistic.BUNDLE_STRIDE] + plane * record[Statistic.PLANE_STRIDE]
         place = record.link(Statistic.TABLE).address + (index + record[Statistic.FIRST_WEIGHT]) * 4
-        length = record[Statistic.TILE].cast("trunc", "i32").splat(WIDEST_TILE)
-        inside = self.code.vector("i32", range(WIDEST_TILE)) < length
+        length = record[Statistic.BUNDLE].cast("trunc", "i32").splat(WIDEST_BUNDLE)
+        inside = self.code.vector("i32", range(WIDEST_BUNDLE)) < length
         place.store(inside.choose(words, place.load(words.type)))
 
     def _total(self, index: Value, kind: str) -> Value:
-        """Of a vector of sums, over its lanes and over the strips."""
+        """Adds up one vector of sums, over its lanes and over the strips."""
         code, doubles = self.code, f"<{self.lanes} x double>"
         total, stride = Variable(code.constant(doubles, 0)), self.lanes * (4 << (kind == "double"))
         with code.loop(self.plan[Header.STRIPS]) as strip:
@@ -114,7 +114,7 @@ class _Statistic:
         return code.intrinsic(reduce, code.constant("double", 0), total.value)
 
     def _shared(self, measured: Value, index: Value) -> Value:
-        """As `graph.statistics.measuring` does."""
+        """Reports a measured value, and gives it mixed with the held one, as `measuring` does."""
         plan, used = self.plan, Variable(measured)
         place = (self.record[Statistic.START] + index) * 4
         with self.code.when(plan[Header.MEASURED] > 0):

@@ -19,8 +19,8 @@ class Target:
     def bf16(self) -> bool:
         return self.precision == "bf16"
 
-    def tile(self, channels: int) -> int:
-        """How many outputs a convolution keeps in registers at once. `channels` is even."""
+    def bundle(self, channels: int) -> int:
+        """How many output channels a convolution keeps in registers at once. `channels` is even."""
         most = 12 if self.lanes == 16 else 6
         return next(count for count in range(most, 0, -2) if channels % count == 0)
 
