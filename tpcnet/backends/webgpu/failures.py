@@ -13,15 +13,11 @@ _OUT_OF_MEMORY = re.compile(r"out.of.(\w+.)?memory|Invalid Buffer|bad.alloc", re
 _LOST = re.compile(r"device\W+(is |was )?lost|DEVICE_(LOST|REMOVED|HUNG)", re.IGNORECASE)
 
 
-class AllocationError(GpuMemoryError, MemoryError):
-    """WebGPU does not tell how much is free. As a `MemoryError`, this gets a smaller retry."""
-
-
 def explained(error: Exception) -> GpuError | None:
     """None for an error that is clear already, and is no fault of the device."""
     log.debug("the WebGPU provider failed: %s", str(error))
     if isinstance(error, MemoryError) or _OUT_OF_MEMORY.search(str(error)):
-        return AllocationError()
+        return GpuMemoryError()
     if _LOST.search(str(error)):
         return GpuError(
             f"WebGPU lost {adapter().name}, as when its driver restarts or a run takes too long; "

@@ -36,7 +36,7 @@ class WebGpuRunner(OrtSession):
     _device_lock: ClassVar = threading.RLock()
 
     def __init__(self, graph: Graph) -> None:
-        self._graph = graph
+        self._graph, self._holds_buffers = graph, False
         # One thread, since the CPU only does arithmetic on sizes.
         start = functools.partial(super().__init__, graph, 1, provider())
         with self._device_lock:
@@ -52,6 +52,7 @@ class WebGpuRunner(OrtSession):
                 "once; use a smaller size, or another backend"
             )
         with self._device_lock:
+            self._holds_buffers = True
             return self._on_device(functools.partial(super().run, *inputs))
 
     def largest_batch(self, height: int, width: int) -> int:
@@ -65,8 +66,13 @@ class WebGpuRunner(OrtSession):
 
     def release(self) -> None:
         with self._device_lock:
-            for runner in self._all:
-                OrtSession.release(runner)
+            if self._holds_buffers:  # or every shader would be compiled again for nothing
+                self._close_device()
+
+    def _close_device(self) -> None:
+        for runner in self._all:
+            OrtSession.release(runner)
+            runner._holds_buffers = False
 
     def _on_device(self, work: Callable[[], Result]) -> Result:
         """A failure spoils the device: it is lost, or its cache holds buffers that do not exist."""
@@ -77,7 +83,7 @@ class WebGpuRunner(OrtSession):
             if failure is None:
                 raise
         # Only here is the error gone, and with its traceback the last hold on the session.
-        self.release()
+        self._close_device()
         raise failure
 
     @functools.cached_property
