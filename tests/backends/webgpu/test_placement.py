@@ -8,7 +8,7 @@ import pytest
 from tpcnet import UnavailableError
 from tpcnet.backends import webgpu
 from tpcnet.graph import INPUT, OUTPUT
-from tpcnet.graph.grid import tile_form
+from tpcnet.graph.grid import for_tiles
 from tpcnet.graph.interface import with_fixed_size, with_uint8_ends
 from tpcnet.graph.statistics import measuring, measuring_first_scale
 
@@ -17,7 +17,7 @@ pytestmark = pytest.mark.webgpu
 FORMS = {
     "whole": lambda graph: graph,
     "uint8": with_uint8_ends,
-    "tile": tile_form,
+    "tile": for_tiles,
     "measuring": measuring,
     "first scale": measuring_first_scale,
     "fixed": lambda graph: with_fixed_size(graph, (40, 56)),

@@ -95,6 +95,7 @@ class WebGpuRunner(OrtSession):
         return tuple(map(padded_side, size)), max(
             math.prod(shapes[name]) * helper.tensor_dtype_to_np_dtype(types[name]).itemsize
             for name in values
+            if len(shapes[name]) > 1  # not the vector of statistics, which does not grow
         )
 
 
