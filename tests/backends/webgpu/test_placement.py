@@ -62,7 +62,7 @@ def runner_of(graph, operators):
 def test_the_test_for_nan_in_hvi_stays_on_the_adapter(graph, downloads):
     runner = runner_of(graph, f"bad = IsNaN(x) y = Where(bad, {INPUT}, x)")
     assert downloads() == []
-    assert (runner(np.ones((1, 3, 8, 8), np.float32)) == 1).all()
+    assert (runner.run(np.ones((1, 3, 8, 8), np.float32))[0] == 1).all()
 
 
 def test_an_operator_that_the_provider_lacks_is_refused(graph, downloads):
