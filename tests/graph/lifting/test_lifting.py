@@ -129,6 +129,7 @@ def operator(kind):
     [
         ("rfe.block.iel/Tanh_1", operator("Erf"), "does not use"),
         ("rfe.block.iel/Tanh_1", attribute("alpha", 1.0), "unknown attribute"),
+        ("lfe/Sub_1", operator("PRelu"), "do not fit"),
         ("lfe.illumination/Conv_1", attribute("dilations", [2, 2]), "dilations"),
         ("lfe.illumination/Conv_1", attribute("pads", [0, 0, 0, 0]), "changes the size"),
         ("lfe.illumination/Conv_1", attribute("strides", 2), "malformed"),

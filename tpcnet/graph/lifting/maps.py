@@ -85,7 +85,10 @@ def elementwise(operator: Operator) -> n.Node:
             kind = "Min" if operator.inputs[1] is ABSENT else "Max"
     channels = max(each.channels for each in inputs)
     fits = all(each.level == level and each.channels in (1, channels) for each in inputs)
+    if operator.kind == "PRelu":  # only its slope is broadcast
+        fits = fits and given[0].is_map and inputs[0].channels == channels
     operator.require(fits, "has operands whose shapes do not fit")
+    operator.require(kind != "Where" or inputs[0].number_type == "bool", "has no test to go by")
     return n.Elementwise(tuple(inputs), channels, level, kind)
 
 
