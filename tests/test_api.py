@@ -49,6 +49,7 @@ def test_the_documented_examples_run_and_print_nothing_themselves(root, capfd):
     assert names["engine"].info.precision == "fp16"
     assert any(len(each) == 3 and isinstance(each[2], int) for each in said)  # its progress
     assert names["library"].info.weights_sha256 == names["exported"].info.weights_sha256
+    assert names["enhancer"].choice.backend == "llvm"
     assert 55 < names["checked"].findings[0].parity.psnr < 100
     assert {row["form"] for row in names["timed"].rows} == {"reference", "tpcnet"}
     assert not Path("benchmarks").exists()

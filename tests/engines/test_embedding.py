@@ -12,7 +12,7 @@ import pytest
 from onnx import numpy_helper
 from PIL import Image
 
-from tpcnet import Enhancer
+from tpcnet import Enhancer, UnavailableError
 from tpcnet.cli import main
 from tpcnet.compiler.cpu.target import usable_targets
 from tpcnet.core.hardware import cpu_has_bf16, gpu_problem
@@ -176,6 +176,9 @@ def test_bf16_is_left_out_of_a_library_where_it_misses_its_gate(
     monkeypatch.setitem(MIN_PSNR, "bf16", 200)
     assert "bf16: left out" in cli("build", "--device", "cpu", "-o", "a.so").out
     assert "not exact enough in BF16" in consume(programs, tmp_path / "a.so", 8, 8)["bf16"]
+    assert Enhancer("a.so").choice.precision == "fp32"
+    with pytest.raises(UnavailableError, match="offers fp32"):
+        Enhancer("a.so", precision="bf16")
 
 
 def test_a_wrong_model_file_is_explained(programs, bytes_graph, dark, tmp_path):

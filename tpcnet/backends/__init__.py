@@ -54,7 +54,9 @@ _TENSORRT = ("tensorrt", "tensorrt-cu12", "tensorrt-rtx", "tensorrt-rtx-cu12")
 _ENTRIES = (
     Backend("tensorrt", ("cuda",), _TENSORRT, trust=2, built_kind="engine", takes_gpu_arrays=True),
     Backend("webgpu", ("gpu",), ("onnxruntime-ep-webgpu", "onnxruntime"), trust=0),
-    Backend("llvm", ("cpu",), ("llvmlite",), trust=1, runs_stock_graphs=False),
+    Backend(
+        "llvm", ("cpu",), ("llvmlite",), trust=1, runs_stock_graphs=False, built_kind="library"
+    ),
     Backend("openvino", ("cpu",), ("openvino",), trust=4),
     Backend("onnxruntime", ("cpu",), ("onnxruntime", "onnxruntime-gpu"), trust=5),
     Backend(

@@ -2,6 +2,7 @@
 
 import functools
 
+from tpcnet.backends.llvm.library_file import read_library
 from tpcnet.backends.tensorrt.engine_file import load_engine
 from tpcnet.core.sources import ModelSource
 from tpcnet.errors import ModelError
@@ -18,6 +19,9 @@ class Model:
         self.source, self._graph = source, graph
         self.engine = load_engine(source.path) if source.kind == "engine" else None
         self.info: GraphInfo | None = self.engine.info if self.engine else None
+        self.library = read_library(source.path) if source.kind == "library" else None
+        if self.library:
+            self.info = self.library.description.graph
         if graph or source.kind == "onnx":
             self.info = self.graph.info
 
@@ -32,6 +36,8 @@ class Model:
 
     @functools.cached_property
     def graph(self) -> Graph:
+        if self.library:
+            raise ModelError(f"{self.source.path} holds compiled code, and no graph")
         if self.engine is None:
             return self._graph or graph_for(self.source)
         if (file := self.engine.graph_file(self.source.path)) is None:
@@ -54,7 +60,7 @@ class Model:
     def why_rigid(self) -> str | None:
         """Why its graph cannot be rewritten for another task, or None if it can."""
         try:
-            info = self.graph.info
+            info = self.library.description.graph if self.library else self.graph.info
         except ModelError as error:
             return str(error)
         if info.form == "plain":

@@ -63,7 +63,7 @@ def add_runtime_options(parser: argparse.ArgumentParser) -> None:
 
 def add_enhancer_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--model", type=Path, help="a checkpoint, .onnx or .engine; default: the shipped one"
+        "--model", type=Path, help="a checkpoint, .onnx, .engine or .so; default: the shipped one"
     )
     parser.add_argument(
         "--strength", type=float, default=1.0, help="0 (unchanged) to 3; default: 1"

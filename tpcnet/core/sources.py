@@ -45,6 +45,11 @@ class ModelSource:
         return self.kind in ("safetensors", "pth")
 
     @property
+    def is_built(self) -> bool:
+        """Compiled for one backend, which alone runs it."""
+        return self.kind in ("engine", "library")
+
+    @property
     def is_default(self) -> bool:
         return self == ModelSource(DEFAULT_CHECKPOINT, "safetensors")
 

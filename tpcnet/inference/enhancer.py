@@ -48,12 +48,13 @@ def _explaining_lack_of_memory() -> Iterator[None]:
 class Enhancer:
     """Enhances RGB arrays of any size.
 
-    `model` is the shipped default, a checkpoint, an exported graph or an engine. `backend`,
-    `precision` and `device` are honoured or refused; `auto` takes the fastest that is within its
-    parity gate on this machine, and `choice` says which. It starts on the CPU, and moves to a GPU
-    once the work repays that. Pixels of more than 8 bits run in FP32. An image that needs more than
-    `max_memory` GB goes in tiles. `colour_space` and `output_gain` are for the authors'
-    checkpoints, which do not record them. Threads may share an instance; their calls take turns.
+    `model` is the shipped default, a checkpoint, an exported graph, an engine or a CPU library,
+    whose code is run: open only one that you trust. `backend`, `precision` and `device` are
+    honoured or refused; `auto` takes the fastest that is within its parity gate on this machine,
+    and `choice` says which. It starts on the CPU, and moves to a GPU once the work repays that.
+    Pixels of more than 8 bits run in FP32. An image that needs more than `max_memory` GB goes in
+    tiles. `colour_space` and `output_gain` are for the authors' checkpoints, which do not record
+    them. Threads may share an instance; their calls take turns.
     """
 
     def __init__(
@@ -146,7 +147,7 @@ class Enhancer:
             cpu = self._place(replace(request, device="cpu"))
         except UnavailableError:  # an engine, or a precision that only a GPU has
             return self._place(request)
-        self._takeover = Takeover(cpu) if may_have_gpu() else None
+        self._takeover = Takeover(cpu) if may_have_gpu() and not self.source.is_built else None
         return cpu
 
     @functools.cached_property

@@ -63,7 +63,7 @@ def choose(model: Model, request: Request) -> Choice:
     """
     source, info = model.source, model.info
     load = functools.partial(Choice.load, model=model, threads=request.threads)
-    remaining = _candidates(source, info, request)
+    remaining = _candidates(model, request)
     options = [next(remaining)]
     memo = Cached("choices", circumstances(source, request, _places(source, request)))
     # Those up to the winner are enough, which spares importing the runtimes after it.
@@ -76,7 +76,7 @@ def choose(model: Model, request: Request) -> Choice:
     on_gpu = any(option.device != "cpu" for option in options)
     depends_on_hardware = len(options) > 1 if on_gpu else request.precision == "int8"
     is_doubtful = not source.is_shipped or depends_on_hardware
-    needs_judge = source.kind != "engine" and (request.is_from_auto or (runs_graph and is_doubtful))
+    needs_judge = not source.is_built and (request.is_from_auto or (runs_graph and is_doubtful))
     if len(options) == 1 and not needs_judge:
         return options[0]
     if len(options) == 1:
@@ -102,8 +102,9 @@ def circumstances(source: ModelSource, request: Request, places: list[Place]) ->
     return facts + list(map(facts_about, dict.fromkeys(devices)))
 
 
-def _candidates(source: ModelSource, info: GraphInfo | None, request: Request) -> Iterator[Choice]:
+def _candidates(model: Model, request: Request) -> Iterator[Choice]:
     """What fits the request and runs here, likely fastest first. Raises if nothing does."""
+    source, info = model.source, model.info
     precision, reasons, found = request.precision, [], False
     for name, device in _places(source, request):
         is_last_resort = device == "cpu" and BACKENDS[name].is_last_resort_on_cpu
@@ -120,6 +121,8 @@ def _candidates(source: ModelSource, info: GraphInfo | None, request: Request) -
             continue
         if info and (info.precision != "fp32" or source.kind == "engine"):
             offered = (info.precision,)  # it is built in
+        elif model.library:
+            offered = tuple(each for each in offered if each in model.library.precisions)
         elif precision == "auto":
             offered = tuple(each for each in offered if each != "int8")  # only when asked for
         for each in offered:

@@ -1,13 +1,15 @@
 """Holding a model against the FP32 reference, and naming the first layer that diverges."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from itertools import tee
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from tpcnet.backends import Choice
+from tpcnet.backends import BACKENDS, Choice
 from tpcnet.backends.model import Model
+from tpcnet.compiler.cpu.target import Target, usable_targets
 from tpcnet.core.files import StrPath
 from tpcnet.core.pixels import run_on_images
 from tpcnet.core.sources import ModelSource, locate
@@ -17,7 +19,7 @@ from tpcnet.graph.session import Evaluator
 from tpcnet.inference.enhancer import Enhancer
 from tpcnet.media.pairs import photos_in
 from tpcnet.media.photo import read_photo
-from tpcnet.parity.findings import Enhance, Finding
+from tpcnet.parity.findings import Enhance, Finding, judge_each
 from tpcnet.parity.probes import Case, standard_cases, within_sizes
 from tpcnet.workflows.arguments import Paths, as_count, as_paths, as_source, ignore, optional_path
 
@@ -71,14 +73,14 @@ def verify(
         for file in photos_in(as_paths("images", images))
     ]
     require_torch("verify")
-    from tpcnet.parity.reference import check
+    from tpcnet.parity.reference import reference_runner
 
     enhancer = None
-    if source.kind == "onnx" and all(each == "auto" for each in (backend, precision, device)):
-        # With no runtime named, a graph is judged as written, with FP16 really rounded.
+    # With no runtime named, a file is judged as written: a graph with its FP16 really rounded, and
+    # a library with all of its kernels that this CPU runs.
+    if source.kind in ("onnx", "library") and backend == precision == device == "auto":
         opened = Model(source)
-        enhance: Enhance = Evaluator(opened.graph).enhance
-        precision = opened.graph.info.precision
+        subjects = _kernels_of(opened, threads) if opened.library else [_as_written(opened)]
     else:
         enhancer = Enhancer(
             source.path,
@@ -89,25 +91,59 @@ def verify(
             colour_space=source.colour_space,
             output_gain=source.output_gain,
         )
-        opened = enhancer.runner.model
+        opened, precision = enhancer.runner.model, enhancer.choice.precision
         enhance = partial(run_on_images, enhancer.runner, takes_bytes=opened.takes_bytes)
-        precision = enhancer.choice.precision
+        subjects = [_Subject(enhance, precision)]
 
-    reference = _reference(source, weights, opened.info)
-    cases = standard_cases(opened.info.size if opened.info else None, not quick, photos)
-    if opened.engine and not opened.engine.info.size:
-        # Each profile has kernels of its own, so each gets every case.
-        profiles = opened.engine.profiles
-        cases = [each for at in profiles for each in within_sizes(cases, at.smallest, at.largest)]
+    reference, cases = _reference(source, weights, opened.info), _cases(opened, quick, photos)
+    expect = partial(run_on_images, reference_runner(reference))
+    # The reference takes most of the time, so all subjects share its results.
+    expected = tee(
+        (expect(case.images) if case.is_photo else None for case in cases), len(subjects)
+    )
     findings = []
-    for finding in check(enhance, precision, reference, cases):
-        findings.append(finding)
-        (on_finding or ignore)(finding)
+    for subject, wanted in zip(subjects, expected, strict=True):
+        named = (replace(case, name=subject.label + case.name) for case in cases)
+        results = map(subject.enhance, (case.images for case in cases))
+        for finding in judge_each(named, results, wanted, subject.precision):
+            findings.append(finding)
+            (on_finding or ignore)(finding)
     layers = enhancer.runner.layers_in_int8() if enhancer and precision == "int8" else None
     failed = next((finding.case for finding in findings if not finding.passed), None)
     culprit = _culprit(opened, enhancer, reference, failed) if failed else None
     choice = enhancer.choice if enhancer else None
     return VerificationResult(source.path, choice, findings, culprit, layers)
+
+
+class _Subject(NamedTuple):
+    enhance: Enhance
+    precision: str
+    label: str = ""
+
+
+def _as_written(model: Model) -> _Subject:
+    return _Subject(Evaluator(model.graph).enhance, model.graph.info.precision)
+
+
+def _kernels_of(model: Model, threads: int | None) -> list[_Subject]:
+    BACKENDS["llvm"].precisions("cpu")  # raises where no library runs
+    from tpcnet.backends.llvm.runner import FusedRunner
+
+    def subject(target: Target) -> _Subject:
+        enhance = partial(run_on_images, FusedRunner(model, target, threads))
+        return _Subject(enhance, target.precision, f"{target.name}: ")
+
+    has_bf16 = model.library is not None and "bf16" in model.library.precisions
+    return [subject(target) for target in usable_targets() if has_bf16 or not target.bf16]
+
+
+def _cases(model: Model, quick: bool, photos: list[Case]) -> list[Case]:
+    cases = standard_cases(model.info.size if model.info else None, not quick, photos)
+    if model.engine and not model.engine.info.size:
+        # Each profile has kernels of its own, so each gets every case.
+        profiles = model.engine.profiles
+        return [each for at in profiles for each in within_sizes(cases, at.smallest, at.largest)]
+    return cases
 
 
 def _culprit(model: Model, enhancer: Enhancer | None, reference: "TPCNet", case: Case) -> str:

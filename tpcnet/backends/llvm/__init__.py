@@ -6,12 +6,15 @@ threads: `runner` does in Python, and `library` serves C++.
 
 import platform
 import sys
+from typing import TYPE_CHECKING
 
 from tpcnet.backends import Choice
-from tpcnet.backends.contract import Runner
-from tpcnet.backends.model import Model
 from tpcnet.compiler.cpu.target import usable_targets
 from tpcnet.errors import UnavailableError
+
+if TYPE_CHECKING:  # `Model` itself imports this package, to read a library's description
+    from tpcnet.backends.contract import Runner
+    from tpcnet.backends.model import Model
 
 BYTES_PER_PIXEL = {"bf16": 265, "fp32": 490}  # for a photo, on a few threads
 
@@ -29,7 +32,7 @@ def precisions(device: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(target.precision for target in targets))
 
 
-def load(model: Model, choice: Choice, threads: int | None) -> Runner:
+def load(model: "Model", choice: Choice, threads: int | None) -> "Runner":
     from tpcnet.backends.llvm.runner import FusedRunner
 
     # An FP16 graph runs in FP32, since BF16 would miss its gate.

@@ -1,6 +1,5 @@
-"""A model as a shared library for the C++ `Enhancer`: code and a plan for each target."""
+"""A model as a shared library for C++ and Python: code and a plan for each target."""
 
-import ctypes
 import os
 import shlex
 import subprocess
@@ -11,16 +10,16 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
+from tpcnet.backends.llvm.code import CALLING_CONVENTION, INTERFACE
 from tpcnet.backends.llvm.library_file import Description, Kernels, Statistics
 from tpcnet.backends.llvm.runner import FusedRunner
 from tpcnet.backends.model import Model
 from tpcnet.compiler.cpu.lowering import Lowered
-from tpcnet.compiler.cpu.module import ENTRIES, machine_for, object_code, symbol
+from tpcnet.compiler.cpu.module import machine_for, object_code, symbol
 from tpcnet.compiler.cpu.plan import Plan
-from tpcnet.compiler.cpu.records import GRID, HEADER_WORDS, Header, Picture, Purpose
 from tpcnet.compiler.cpu.target import TARGETS, Target, usable_targets
 from tpcnet.compiler.program import Program
-from tpcnet.core.files import replacing, sha256
+from tpcnet.core.files import replacing
 from tpcnet.core.pixels import run_on_images
 from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError
@@ -29,11 +28,6 @@ from tpcnet.graph.session import Evaluator
 from tpcnet.parity.findings import Finding, compare, enforce
 from tpcnet.parity.probes import standard_cases
 from tpcnet.version import __version__
-
-INTERFACE = 1  # of `module.ENTRIES`; `engines/src/fused.cpp` refuses any other
-# Python also writes to the plan's header, so it needs more to be the same than C++ does.
-_ASSUMED = INTERFACE, ENTRIES, list(Header), list(Picture), list(Purpose), GRID, HEADER_WORDS
-_CALLING_CONVENTION = sha256(repr(_ASSUMED).encode())[:16]
 
 
 def write_library(graph: Graph, path: Path) -> tuple[list[str], dict[str, list[Finding]]]:
@@ -54,14 +48,13 @@ def write_library(graph: Graph, path: Path) -> tuple[list[str], dict[str, list[F
         }
         first_scale = parts.first_scale.start, parts.first_scale.stop
         statistics = Statistics(first_scale, parts.starts, parts.length)
-        description = Description(graph.info, __version__, kernels, statistics, _CALLING_CONVENTION)
+        description = Description(graph.info, __version__, kernels, statistics, CALLING_CONVENTION)
         _link([_description_object(description), *(objects[each] for each in targets)], output)
 
     with replacing(path) as draft:
         link(held := list(TARGETS), draft)
-        library = ctypes.CDLL(str(draft.resolve()))
-        exact = Evaluator(graph)
-        findings = {target: _check(graph, target, library, exact) for target in usable_targets()}
+        built, exact = Model(ModelSource(draft, "library")), Evaluator(graph)
+        findings = {target: _check(built, target, exact) for target in usable_targets()}
         for target, found in findings.items():
             if not target.bf16:
                 enforce(found, f"the {target.name} code", "give the C++ library the .onnx file")
@@ -108,12 +101,6 @@ def _link(objects: list[bytes], output: Path) -> None:
             ) from error
 
 
-def _check(graph: Graph, target: Target, library: ctypes.CDLL, exact: Evaluator) -> list[Finding]:
-    def locate(name: str) -> int:
-        return ctypes.addressof(ctypes.c_char.in_dll(library, symbol(target, name)))
-
-    runner = FusedRunner(
-        Model(ModelSource(Path(library._name), "onnx"), graph), target, None, locate
-    )
-    cases = standard_cases(None, full_hd=False)
-    return list(compare(partial(run_on_images, runner), exact.enhance, target.precision, cases))
+def _check(built: Model, target: Target, exact: Evaluator) -> list[Finding]:
+    enhance = partial(run_on_images, FusedRunner(built, target, None))
+    return list(compare(enhance, exact.enhance, target.precision, standard_cases(None, False)))

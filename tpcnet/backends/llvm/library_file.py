@@ -62,6 +62,10 @@ class LibraryFile:
     content: bytes
     description: Description
 
+    @property
+    def precisions(self) -> set[str]:
+        return {kernels.precision for kernels in self.description.targets.values()}
+
 
 def read_library(path: Path) -> LibraryFile:
     """Runs none of its code."""

@@ -1,7 +1,6 @@
 """Running a compiled plan: stage by stage, with a thread for each strip of the image."""
 
 import ctypes
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,23 +8,18 @@ import numpy as np
 
 from tpcnet.backends import Choice
 from tpcnet.backends.contract import Memory, Pending, Runner, Task, finished
+from tpcnet.backends.llvm.code import compile_code, load_code
 from tpcnet.backends.model import Model
-from tpcnet.compiler.cpu.jit import jit_compile
-from tpcnet.compiler.cpu.lowering import Lowered
 from tpcnet.compiler.cpu.module import ENTRIES
-from tpcnet.compiler.cpu.plan import Plan
 from tpcnet.compiler.cpu.records import GRID, HEADER_WORDS, Header, Purpose
 from tpcnet.compiler.cpu.statistics import NOT_FINITE
 from tpcnet.compiler.cpu.target import Target
 from tpcnet.compiler.cpu.threads import Threads
-from tpcnet.compiler.program import Program
 from tpcnet.core.config import padded_side
 from tpcnet.core.hardware import usable_cores
 from tpcnet.core.pixels import Image
 from tpcnet.errors import ModelError
 from tpcnet.graph.statistics import Parts
-
-Locate = Callable[[str], int]  # the address of one of `ENTRIES`
 
 _SUNDRY_BYTES = 6_000_000  # the statistics, and the rows that are being finished
 # The bytes for each pixel that the caller's copies take, on their way here and back. In video and
@@ -39,18 +33,13 @@ class FusedRunner(Runner):
 
     converts_pixels = True
 
-    def __init__(
-        self, model: Model, target: Target, threads: int | None, built: Locate | None = None
-    ) -> None:
-        """`built` is a library made from this graph, to run in place of the cached kernels."""
-        program = Program(model.graph)
-        precision = target.precision if model.runs_in_fp32 else program.info.precision
+    def __init__(self, model: Model, target: Target, threads: int | None) -> None:
+        library = model.library
+        code = load_code(library, target) if library else compile_code(model.graph, target)
+        precision = target.precision if model.runs_in_fp32 else model.graph.info.precision
         super().__init__(model, Choice("llvm", "cpu", precision))
-        lowered = Lowered(program, target)
-        plan, locate = Plan(lowered), built or jit_compile(lowered)
-        self._plan, self._stage_count = plan.words, plan.stage_count
-        if built:
-            ctypes.memmove(self._plan.ctypes.data, built("plan"), self._plan.nbytes)
+        self._locate = locate = code.locate  # a library stays loaded while this is kept
+        self._plan, self._stage_count = code.plan, code.stage_count
         # These calls release the GIL.
         self._fit, self._begin, self._finish = (
             partial(
@@ -60,7 +49,7 @@ class FusedRunner(Runner):
             for name, count in ENTRIES.items()
             if name != "run"
         )
-        self._parts, self._threads = program.parts, threads or usable_cores()
+        self._parts, self._threads = code.parts, threads or usable_cores()
         self._strips = Threads(target, locate("run"), self._plan.ctypes.data)
         self._memory = np.empty(0, np.uint8)
 
