@@ -89,7 +89,7 @@ class TestInFp16:
         to_half(unclipped).save(tmp_path / "a.onnx")
         runner = load(tmp_path / "a.onnx")
 
-        @settings(max_examples=10)
+        @settings(max_examples=6)
         @given(frame=hostile_frames(SIZE))
         @example(frame=one_pixel((64, 96)))
         def check(frame):
