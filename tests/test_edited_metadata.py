@@ -147,6 +147,11 @@ def test_a_checkpoint_that_opens_runs(data, checkpoint, folder):
             assert model(torch.full((1, 3, 8, 8), 0.1)).isfinite().all()
 
 
+def test_a_gain_that_would_overflow_is_refused():
+    with pytest.raises(ModelError, match="output gain must be above 0 and at most 1000"):
+        load_checkpoint(output_gain=1e300)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
 def test_claimed_widths_take_no_memory(checkpoint, folder):
     description, tensors = copy.deepcopy(checkpoint)

@@ -1,13 +1,12 @@
 """What a set of weights must say about itself. Checkpoints and graphs both carry it."""
 
-import math
 from dataclasses import dataclass
 
 from tpcnet.errors import ModelError
 
 COLOUR_SPACES = ("ycbcr", "hvi", "lab", "hsv")
 PARTS = ("cam", "lfe", "rfe", "eq3", "eq4-5")
-MAX_WIDTH = 1024
+MAX_WIDTH, MAX_GAIN = 1024, 1000
 CHANNEL_NORM_EPSILON, ATTENTION_NORM_FLOOR = 1e-6, 1e-12
 # Photos keep the colour invariant within this. A nearly flat frame takes it past 100, and from
 # about 20 the dual blocks, which multiply unnormalised features, can overflow.
@@ -32,8 +31,10 @@ class ModelConfig:
             raise ConfigError(
                 f"unknown colour space {self.colour_space!r}; use one of {', '.join(COLOUR_SPACES)}"
             )
-        if not (math.isfinite(self.output_gain) and self.output_gain > 0):
-            raise ConfigError(f"the output gain must be a positive number, not {self.output_gain}")
+        if not 0 < self.output_gain <= MAX_GAIN:
+            raise ConfigError(
+                f"the output gain must be above 0 and at most {MAX_GAIN}, not {self.output_gain}"
+            )
         if unknown := set(self.without) - set(PARTS):
             raise ConfigError(f"unknown part {min(unknown)!r}; the parts are {', '.join(PARTS)}")
         object.__setattr__(self, "without", tuple(part for part in PARTS if part in self.without))
