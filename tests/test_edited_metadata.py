@@ -159,6 +159,7 @@ def test_claimed_widths_take_no_memory(checkpoint, folder):
     path = folder / "wide.safetensors"
     safetensors.torch.save_file(tensors, path, {"tpcnet": json.dumps(description)})
     program = f"""
+import sys
 from tpcnet import ModelError
 from tpcnet.model import load_checkpoint
 def peak():
@@ -168,10 +169,13 @@ try:
     load_checkpoint({str(path)!r})
 except ModelError as error:
     print(peak() - before, error)
+print("sympy" in sys.modules)
 """
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert "of the wrong shape" in done.stdout, done.stderr
     assert int(done.stdout.split()[0]) < 200e6
+    # Some operators import it when they meet shapes without storage, which slows every load.
+    assert done.stdout.split()[-1] == "False"
 
 
 @settings(max_examples=200)

@@ -28,7 +28,7 @@ class PairDownsample(nn.Module):
     def __init__(self, channels: int) -> None:
         super().__init__()
         for name, cell in (("anti", ANTI_DIAGONAL), ("diagonal", DIAGONAL)):
-            kernel = torch.tensor(cell).repeat(channels, 1, 1, 1)
+            kernel = torch.tensor([[cell]] * channels)
             self.register_buffer(name, kernel, persistent=False)
 
     def forward(self, features: Tensor) -> tuple[Tensor, Tensor]:
