@@ -37,7 +37,8 @@ def _expected(exact: Graph, source: ModelSource, cases: list[Case]) -> list[Imag
         return [None] * len(cases)
     runner = _fastest(exact, source) if exact.info.precision == "fp32" else Evaluator(exact)
     enhance = partial(run_on_images, runner, takes_bytes=exact.info.uint8)
-    return [to_unit(enhance(case.images)) if case.is_photo else None for case in cases]
+    # Copies, since a view of ONNX Runtime's result keeps all its working memory alive.
+    return [to_unit(enhance(case.images)).copy() if case.is_photo else None for case in cases]
 
 
 def _fastest(exact: Graph, source: ModelSource) -> Runner:
