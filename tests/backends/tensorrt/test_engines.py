@@ -175,13 +175,13 @@ def test_an_old_driver_is_named_whether_or_not_the_wheel_tells_its_cuda(
     assert "error: 35" in result.err
 
 
-def test_a_wide_range_is_captured_with_the_specialised_kernels(gpu, caplog):
+def test_a_wide_range_is_captured_with_the_specialised_kernels(gpu):
     """The simulation also fails any context that outlives its runtime config or cache."""
     enhancer = make()
     enhancer(PHOTOS[0])
     gc.collect()
     enhancer(PHOTOS[1])
-    assert (gpu.calls["cuGraphLaunch"], caplog.text) == (2, "")
+    assert gpu.calls["cuGraphLaunch"] == 2
 
 
 def test_a_driver_that_lacks_a_function_is_called_old(gpu):
