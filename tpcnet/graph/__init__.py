@@ -134,7 +134,10 @@ def _check_input(graph: Graph) -> None:
 
 
 def scope_of(node: onnx.NodeProto) -> str:
-    """The module that a node comes from. Nodes are named `<module>/<operator>_<count>`."""
+    """The module that a node comes from, as in `<module>/<operator>_<count>`.
+
+    It is only a label for people. What a node does is found by `lifting`.
+    """
     return str(node.name).rpartition("/")[0]
 
 

@@ -5,19 +5,17 @@ doubling, where t = i/(n−1). In a tile, only t depends on the whole image. It 
 scale and axis needs a start and a step; as both are at most 1, they survive 16 bits.
 """
 
-import re
-from collections import Counter
-
 import numpy as np
 from onnx import TensorProto, helper
 
 from tpcnet.core.pixels import Image
-from tpcnet.graph import Graph, scope_of
+from tpcnet.graph import Graph
 from tpcnet.graph.editing import Splice, element_types
+from tpcnet.graph.lifting import lift
+from tpcnet.graph.lifting.nodes import HalvedTaps, Resize
 from tpcnet.graph.statistics import given_statistics
 
 _GRID, _SCALES = "grid", 4
-_RESAMPLER = re.compile(r"(down|up)_\w+\.(\d)(\.grid)?")
 
 
 def grid_of(corner: tuple[int, int], whole: tuple[int, int]) -> Image:
@@ -29,27 +27,28 @@ def grid_of(corner: tuple[int, int], whole: tuple[int, int]) -> Image:
 
 def for_tiles(graph: Graph) -> Graph:
     """Takes the whole image's statistics, and then `grid`, after the tile."""
-    graph = given_statistics(graph)
+    network = lift(graph)
+    resizes = {node.onnx_nodes[-1].output[0]: node for node in network.all_of(Resize)}
+    ramps = {
+        ramp.output[0]: (taps.level, axis)
+        for taps in network.all_of(HalvedTaps)
+        for axis, ramp in enumerate(taps.ramps)
+    }
+    graph = given_statistics(graph, network)
     proto, types = graph.copy_proto(), element_types(graph.proto)
-    new, axes_seen = Splice(proto, "grid"), Counter[str]()
+    new = Splice(proto, "grid")
     for node in proto.graph.node:
-        match = _RESAMPLER.fullmatch(scope_of(node))
-        on_sizes = types.get(node.output[0]) == TensorProto.INT64
-        if match is None or on_sizes or node.op_type != ("Div" if match[3] else "Resize"):
-            new.nodes.append(node)
-            continue
-        new.scope, halves = match[0], match[1] == "down"
-        scale = int(match[2]) + 1 if halves else _SCALES - 2 - int(match[2])
-        if match[3]:  # `TapGrid` divides to get t, first for rows and then for columns
-            ramp = _ramp(new, node.input[0], scale, axes_seen[match[0]])
-            new.Identity(ramp, result=node.output[0])
-            axes_seen[match[0]] += 1
-        else:
+        result = node.output[0]
+        if result in ramps:  # this node divides positions by the side, to get t
+            new.Identity(_ramp(new, node.input[0], *ramps[result]), result=result)
+        elif resize := resizes.get(result):
             lines = new.Transpose(node.input[0], perm=[0, 2, 3, 1])
             # The columns are the slow axis, so they go while there are fewer rows.
-            for axis in (0, 1) if halves else (1, 0):
-                lines = _resample(new, lines, scale, axis, halves, types[node.output[0]])
-            new.Transpose(lines, perm=[0, 3, 1, 2], result=node.output[0])
+            for axis in (0, 1) if resize.halves else (1, 0):
+                lines = _resample(new, lines, resize.level, axis, resize.halves, types[result])
+            new.Transpose(lines, perm=[0, 3, 1, 2], result=result)
+        else:
+            new.nodes.append(node)
     proto.graph.input.append(helper.make_tensor_value_info(_GRID, TensorProto.FLOAT, [4 * _SCALES]))
     new.finish()
     return graph.changed(proto)

@@ -1,29 +1,27 @@
 """FP16 as casts in the graph, so that TensorRT needs no flag and a CPU can check the result."""
 
-import re
-
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from tpcnet.graph import OUTPUT, Graph
 from tpcnet.graph.editing import element_types, set_nodes, spell_as_leaky_relu
-from tpcnet.graph.islands import FP32_ISLANDS
+from tpcnet.graph.islands import outside_islands
 
 FLOAT, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
 _SUFFIX: dict[int, str] = {FLOAT: "fp32", HALF: "fp16"}
 _MOVES_DATA = {"Concat", "Split", "Slice"}
-_NOTHING = re.compile(r"(?!)")
 
 
 def to_half(graph: Graph, islands: bool = True) -> Graph:
     """Without `islands` every operator is FP16: the naive conversion, which `verify` fails."""
     proto = graph.copy_proto()
     spell_as_leaky_relu(proto)  # OpenCV 5 reads an FP16 slope as if it were FP32
+    dequantised = {n.output[0] for n in proto.graph.node if n.op_type == "DequantizeLinear"}
     # Sizes and sampling grids do not depend on pixels, and stay exact.
-    converted = {node.output[0] for node in graph.pixel_nodes()}
-    converted |= {node.output[0] for node in proto.graph.node if node.op_type == "DequantizeLinear"}
-    _Converter(proto, FP32_ISLANDS[graph.info.form] if islands else _NOTHING).convert(converted)
+    converted = {node.output[0] for node in graph.pixel_nodes()} | dequantised
+    rounded = outside_islands(graph) | dequantised if islands else converted
+    _Converter(proto, rounded).convert(converted)
     return graph.changed(proto, precision="int8" if graph.info.precision == "int8" else "fp16")
 
 
@@ -56,8 +54,8 @@ def with_real_rounding(proto: onnx.ModelProto) -> onnx.ModelProto:
 
 
 class _Converter:
-    def __init__(self, proto: onnx.ModelProto, islands: re.Pattern[str]) -> None:
-        self.proto, self.islands = proto, islands
+    def __init__(self, proto: onnx.ModelProto, rounded: set[str]) -> None:
+        self.proto, self.rounded = proto, rounded
         self.types = element_types(proto)
         self.constants = {tensor.name: tensor for tensor in proto.graph.initializer}
         self.nodes: list[onnx.NodeProto] = []
@@ -79,7 +77,7 @@ class _Converter:
         if node.op_type in _MOVES_DATA:
             wanted = HALF if any(self.types[operands[index]] == HALF for index in floats) else FLOAT
         else:
-            wanted = FLOAT if node.op_type == "Cast" or self.islands.search(node.name) else HALF
+            wanted = HALF if node.op_type != "Cast" and node.output[0] in self.rounded else FLOAT
         for index in floats:
             node.input[index] = self._as_type(node.input[index], wanted, node)
         for name in node.output:

@@ -7,17 +7,17 @@ those of several parts simply add. They travel as one flat vector, and such grap
 
 import math
 from dataclasses import dataclass
-from itertools import accumulate
 
 import onnx
 from onnx import TensorProto, helper
 
-from tpcnet.graph import Graph, scope_of, set_interface
+from tpcnet.graph import Graph, set_interface
 from tpcnet.graph.editing import Splice
+from tpcnet.graph.lifting import Network, lift
+from tpcnet.graph.lifting.nodes import AttentionWeights, InstanceNorm
 
 FLOAT = TensorProto.FLOAT
 _HELD, _MIX, _MEASURED = "held", "mix", "measured"
-_FIRST_SCALE = "encoder.0."
 
 
 @dataclass(frozen=True)
@@ -30,76 +30,72 @@ class Parts:
 
 
 def parts_of(graph: Graph) -> Parts:
-    sites = _sites(graph)
-    ends = [0, *accumulate(math.prod(shape) for _, shape in sites.values())]
-    first = [at for at, (scope, _) in enumerate(sites.values()) if scope.startswith(_FIRST_SCALE)]
-    return Parts(slice(ends[first[0]], ends[first[-1] + 1]), ends[:-1], ends[-1])
+    network = lift(graph)
+    starts = [statistic.place.start for statistic in network.statistics]
+    return Parts(network.first_scale, starts, network.statistics_length)
 
 
 def measuring(graph: Graph) -> Graph:
     """Takes `held` and `mix` too, and uses held + mix·(measured − held). Gives `measured` too."""
-    return _opened(graph, parts_of(graph).length)
+    network = lift(graph)
+    return _opened(graph, network, network.statistics_length)
 
 
 def measuring_first_scale(graph: Graph) -> Graph:
     """Like `measuring`, but it stops there, and gives only that much of `measured`."""
-    return _opened(graph, parts_of(graph).first_scale.stop)
+    network = lift(graph)
+    return _opened(graph, network, network.first_scale.stop)
 
 
-def given_statistics(graph: Graph) -> Graph:
+def given_statistics(graph: Graph, network: Network) -> Graph:
     """Takes `held` too, and measures nothing: queries and keys are not even computed."""
-    return _opened(graph, 0)
+    return _opened(graph, network, 0)
 
 
-def _sites(graph: Graph) -> dict[str, tuple[str, tuple[int, ...]]]:
-    """The values that are or give statistics, each with its module and the statistic's shape."""
-    constants = {tensor.name: tuple(tensor.dims) for tensor in graph.proto.graph.initializer}
-    sites: dict[str, tuple[str, tuple[int, ...]]] = {}
-    for node in graph.proto.graph.node:
-        scope = scope_of(node)
-        if node.op_type == "InstanceNormalization":
-            sites[node.output[0]] = scope, (2,)
-        elif node.op_type == "Mul" and scope.endswith(".attention.weights"):
-            shape = constants.get(node.input[1], ())
-            if len(shape) == 2 and shape[0] == shape[1] > 1:  # the identity takes its diagonal
-                sites[node.input[0]] = scope, (1, *shape)
-    return sites
+def _value_of(node: InstanceNorm | AttentionWeights) -> str:
+    """The ONNX value that is the statistic, or that was normalised with it."""
+    if isinstance(node, InstanceNorm):
+        return str(node.onnx_nodes[-1].output[0])
+    assert node.gram, "a plain graph has no Gram matrix to share"
+    return node.gram
 
 
-def _opened(graph: Graph, measured_length: int) -> Graph:
-    proto, sites, total = graph.copy_proto(), _sites(graph), parts_of(graph).length
-    new, measured, end = Splice(proto, "statistics"), [], 0
+def _opened(graph: Graph, network: Network, measured_length: int) -> Graph:
+    proto, total = graph.copy_proto(), network.statistics_length
+    sites = {_value_of(statistic.node): statistic for statistic in network.statistics}
+    new, measured = Splice(proto, "statistics"), dict[int, str]()
 
-    def share(value: str, shape: tuple[int, ...], result: str | None = None) -> str:
-        nonlocal end
-        start, end = end, end + math.prod(shape)
+    def share(value: str, start: int, shape: tuple[int, ...], result: str | None = None) -> str:
+        end = start + math.prod(shape)
         used = new.Slice(_HELD, [start], [end])
         if end <= measured_length:
-            measured.append(new.Reshape(value, [end - start]))
+            measured[start] = new.Reshape(value, [end - start])
             mix = new.Slice(_MIX, [start], [end])
-            used = new.Add(new.Mul(used, new.Sub(1.0, mix)), new.Mul(measured[-1], mix))
+            used = new.Add(new.Mul(used, new.Sub(1.0, mix)), new.Mul(measured[start], mix))
         return new.Reshape(used, shape, result=result)
 
     for node in proto.graph.node:
         result = node.output[0]
         if result not in sites:
             new.nodes.append(node)
-        elif node.op_type == "InstanceNormalization":
-            values, epsilon = node.input[0], helper.get_node_attr_value(node, "epsilon")
+            continue
+        lifted, place = sites[result]
+        if isinstance(lifted, InstanceNorm):
+            values = node.input[0]
             mean = new.ReduceMean(values, [2, 3])
             centred = new.Sub(values, mean)
-            variance = new.Add(new.ReduceMean(new.Mul(centred, centred), [2, 3]), epsilon)
-            shifted = new.Sub(values, share(mean, (1,)))
-            new.Div(shifted, share(new.Sqrt(variance), (1,)), result=result)
+            variance = new.Add(new.ReduceMean(new.Mul(centred, centred), [2, 3]), lifted.epsilon)
+            shifted = new.Sub(values, share(mean, place.start, (1,)))
+            new.Div(shifted, share(new.Sqrt(variance), place.start + 1, (1,)), result=result)
         else:
-            node.output[0] = f"{result}.own"
+            node.output[0], side = f"{result}.own", lifted.source.channels
             new.nodes.append(node)
-            share(node.output[0], sites[result][1], result)
+            share(node.output[0], place.start, (1, side, side), result)
 
     set_interface(proto, FLOAT, [1, 3, "height", "width"])
     proto.graph.input.append(_vector(_HELD, total))
     if measured:
-        new.Concat(*measured, axis=0, result=_MEASURED)
+        new.Concat(*map(measured.get, sorted(measured)), axis=0, result=_MEASURED)
         proto.graph.input.append(_vector(_MIX, total))
         if measured_length < total:
             del proto.graph.output[:]

@@ -11,7 +11,9 @@ from tpcnet.graph import Graph
 from tpcnet.graph.int8.arithmetic import shares
 from tpcnet.graph.int8.quantise import largest_inputs, only, quantise
 from tpcnet.graph.int8.ranges import Ranges
-from tpcnet.graph.islands import FP32_ISLANDS
+from tpcnet.graph.islands import outside_islands
+from tpcnet.graph.lifting import lift
+from tpcnet.graph.lifting.nodes import Convolution
 from tpcnet.graph.session import Evaluator
 from tpcnet.parity.gates import MAX_BRIGHTNESS_SHIFT, MIN_PSNR, measure
 from tpcnet.parity.probes import dark_ramp, fit
@@ -72,13 +74,11 @@ def _reporting(phase: str, layers: list[str], on_progress: OnProgress) -> Iterat
 
 def _able(graph: Graph) -> list[str]:
     """Dense convolutions outside the FP32 islands. Depthwise ones hold little of the arithmetic."""
-    kernels = {tensor.name: tensor.dims for tensor in graph.proto.graph.initializer}
+    rounded = outside_islands(graph)
     return [
-        node.name
-        for node in graph.pixel_nodes()
-        if node.op_type == "Conv"
-        and min(kernels.get(node.input[1], [0])[:2]) >= _NARROWEST
-        and not FP32_ISLANDS[graph.info.form].search(node.name)
+        layer.name
+        for layer in lift(graph).all_of(Convolution)
+        if min(layer.kernel.shape[:2]) >= _NARROWEST and layer.onnx_nodes[-1].output[0] in rounded
     ]
 
 

@@ -39,7 +39,8 @@ class _Blocking:
         if node.op_type in BINARY:
             return self._constants.isdisjoint(node.input)
         if node.op_type == "Resize":
-            return scope_of(node).startswith("up_")
+            scales = self._constants.intersection(node.input[2:3])
+            return any(self.new.array(name).max() > 1 for name in scales)
         return node.op_type in ("Conv", "Tanh", *RECTIFIERS)
 
     def respell(self, node: onnx.NodeProto, block: bool) -> None:
