@@ -11,12 +11,11 @@ from tpcnet.core.pixels import Image
 from tpcnet.graph import Graph
 from tpcnet.graph.grid import for_tiles
 from tpcnet.graph.interface import with_float_ends, with_uint8_ends, without_ends
+from tpcnet.graph.lifting import lift
 from tpcnet.graph.statistics import Parts, measuring, measuring_first_scale, parts_of
 
-_REWRITES: dict[Task, Callable[[Graph], Graph]] = {
-    Task.ENHANCE: lambda graph: graph,
-    Task.ENHANCE_BYTES: with_uint8_ends,
-    Task.ENHANCE_FLOATS: with_float_ends,
+_WITH_ENDS = {Task.ENHANCE_BYTES: with_uint8_ends, Task.ENHANCE_FLOATS: with_float_ends}
+_WITH_STATISTICS = {
     Task.MEASURE: measuring,
     Task.MEASURE_FIRST_SCALE: measuring_first_scale,
     Task.TILE: for_tiles,
@@ -59,11 +58,16 @@ class OnnxRunner(Runner, Generic[Opened]):
         model: Model,
         choice: Choice,
         open_session: Callable[[Graph], Opened],
+        lower: Callable[[Graph], Graph] = lambda graph: graph,
         first: Opened | None = None,
     ) -> None:
-        """`first` is a session that was built beforehand. By default it is for the stored task."""
+        """`lower` changes the graph before any task does, while it can still be lifted.
+
+        `first` is a session that was built beforehand. By default it is for the stored task.
+        """
         super().__init__(model, choice)
         self._open_session, self._sessions = open_session, dict[Task, Opened]()
+        self._lower = lower
         self._first = self.last_used = first or self._session_for(self.stored_task)
         self.converts_pixels = self._first.converts_pixels
 
@@ -74,7 +78,7 @@ class OnnxRunner(Runner, Generic[Opened]):
         self.last_used.release()
 
     def statistics_parts(self) -> Parts:
-        return parts_of(self.graph_for(Task.ENHANCE))
+        return parts_of(self.model.graph)
 
     def largest_batch(self, task: Task, height: int, width: int) -> int | None:
         return self._first.largest_batch(height, width)
@@ -87,9 +91,14 @@ class OnnxRunner(Runner, Generic[Opened]):
 
     def graph_for(self, task: Task) -> Graph:
         graph = self.model.graph_in(self.choice.precision)
-        if not graph.info.uint8:
-            return _REWRITES[task](graph)
-        return graph if task is Task.ENHANCE_BYTES else _REWRITES[task](without_ends(graph))
+        if graph.info.uint8:
+            if task is Task.ENHANCE_BYTES:
+                return self._lower(graph)
+            graph = without_ends(graph)
+        lowered = self._lower(graph)
+        if task in _WITH_STATISTICS:
+            return _WITH_STATISTICS[task](lowered, lift(graph))
+        return _WITH_ENDS[task](lowered) if task in _WITH_ENDS else lowered
 
     def _session_for(self, task: Task) -> Opened:
         if task not in self._sessions:

@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 from tpcnet.core.pixels import Image
 from tpcnet.graph import Graph
 from tpcnet.graph.editing import Splice, element_types
-from tpcnet.graph.lifting import lift
+from tpcnet.graph.lifting import Network
 from tpcnet.graph.lifting.nodes import HalvedTaps, Resize
 from tpcnet.graph.statistics import given_statistics
 
@@ -25,9 +25,8 @@ def grid_of(corner: tuple[int, int], whole: tuple[int, int]) -> Image:
     return np.stack([np.array(corner) / shrink * steps, steps], -1).astype(np.float32).ravel()
 
 
-def for_tiles(graph: Graph) -> Graph:
+def for_tiles(graph: Graph, network: Network) -> Graph:
     """Takes the whole image's statistics, and then `grid`, after the tile."""
-    network = lift(graph)
     resizes = {node.onnx_nodes[-1].output[0]: node for node in network.all_of(Resize)}
     ramps = {
         ramp.output[0]: (taps.level, axis)

@@ -3,6 +3,8 @@
 They are the mean and deviation of the colour invariant, and each attention block's Gram matrix. All
 else in the network is local. A Gram matrix is a sum over pixels whose scale does not matter, so
 those of several parts simply add. They travel as one flat vector, and such graphs take one image.
+
+`network` is lifted from the graph, or from one that was lowered into it with its names kept.
 """
 
 import math
@@ -35,15 +37,13 @@ def parts_of(graph: Graph) -> Parts:
     return Parts(network.first_scale, starts, network.statistics_length)
 
 
-def measuring(graph: Graph) -> Graph:
+def measuring(graph: Graph, network: Network) -> Graph:
     """Takes `held` and `mix` too, and uses held + mix·(measured − held). Gives `measured` too."""
-    network = lift(graph)
     return _opened(graph, network, network.statistics_length)
 
 
-def measuring_first_scale(graph: Graph) -> Graph:
+def measuring_first_scale(graph: Graph, network: Network) -> Graph:
     """Like `measuring`, but it stops there, and gives only that much of `measured`."""
-    network = lift(graph)
     return _opened(graph, network, network.first_scale.stop)
 
 

@@ -17,7 +17,6 @@ from tpcnet.backends.tensorrt.builder import build_engine
 from tpcnet.backends.tensorrt.cuda import Context
 from tpcnet.backends.tensorrt.engine_file import Engine
 from tpcnet.backends.tensorrt.loaded import LoadedEngine, compiled_shapes
-from tpcnet.backends.tensorrt.lowering import for_engine
 from tpcnet.backends.tensorrt.profile import Profile, profile_serving
 from tpcnet.backends.tensorrt.shape import BoundEngine, Workspace
 from tpcnet.backends.tensorrt.target import Target, is_rtx, target_for
@@ -193,5 +192,6 @@ class BuiltOnDemand(EngineSession):
     def _build(self, profile: Profile) -> bytes:
         wait = "seconds" if is_rtx(self._trt) else "minutes"
         log.info("building a %s engine for %s (%s, once)", self._precision, profile, wait)
-        lowered = for_engine(self._graph, self._precision, self._target)
-        return build_engine(self._trt, lowered, [profile], self._target, self._source).to_bytes()
+        return build_engine(
+            self._trt, self._graph, [profile], self._target, self._source
+        ).to_bytes()

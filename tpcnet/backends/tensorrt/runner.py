@@ -8,7 +8,9 @@ from tpcnet.backends.contract import Memory, Pending, Task
 from tpcnet.backends.model import Model
 from tpcnet.backends.tensorrt.cuda import Context
 from tpcnet.backends.tensorrt.engines import BuiltOnDemand, EngineSession, FromFile
+from tpcnet.backends.tensorrt.lowering import for_engine
 from tpcnet.backends.tensorrt.profile import Profile
+from tpcnet.backends.tensorrt.target import target_for
 from tpcnet.core.pixels import Image
 from tpcnet.errors import ImageError
 from tpcnet.graph.interface import input_shape, size_in
@@ -23,10 +25,13 @@ class TensorRtRunner(OnnxRunner[EngineSession]):
     def __init__(self, trt: ModuleType, model: Model, choice: Choice) -> None:
         self.gpu = gpu = Context()
         path = model.source.path
+        with gpu:
+            target = target_for(trt)
         super().__init__(
             model,
             choice,
             lambda graph: BuiltOnDemand(trt, gpu, graph, choice.precision, path),
+            lambda graph: for_engine(graph, choice.precision, target),
             FromFile(trt, gpu, model.engine, path) if model.engine else None,
         )
 

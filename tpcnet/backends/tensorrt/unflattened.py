@@ -5,7 +5,6 @@ division gets the largest dividend over the smallest divisor, so a wide range of
 need tens of gigabytes. With no such Reshape, a range needs what its largest size needs.
 """
 
-import re
 from collections import defaultdict
 
 import onnx
@@ -13,43 +12,49 @@ from onnx import TensorProto
 
 from tpcnet.graph import Graph, scope_of
 from tpcnet.graph.editing import Splice
+from tpcnet.graph.lifting import lift
+from tpcnet.graph.lifting.nodes import Attend, AttentionWeights, HalvedTaps, Node
 
-_DOWN, _MIDDLE = re.compile(r"down_\w+\.\d"), re.compile(r"middle\.\w+\.attention")
 _LAST_TWO_SWAPPED = [0, 1, 3, 2]
 _SMALLEST_SQUARE = 1e-30  # only so that a row of zeros is not divided by zero
 
-Module = dict[str, list[onnx.NodeProto]]  # its nodes that depend on pixels, by operator, in order
+Part = dict[str, list[onnx.NodeProto]]  # the ONNX nodes of one lifted node, by operator, in order
 
 
 def unflattened(graph: Graph, grams_in_half: bool = False) -> Graph:
-    """For a simplified graph. With `grams_in_half`, the Gram matrices take no FP32 product."""
-    proto = graph.copy_proto()
+    """For a simplified graph. With `grams_in_half`, the Gram matrices take no FP32 product.
+
+    Every value keeps its name, so the graph can still be rewritten for tiles and video.
+    """
+    network, proto = lift(graph), graph.copy_proto()
     new, on_pixels = Splice(proto, "unflattened"), {node.output[0] for node in graph.pixel_nodes()}
-    modules = defaultdict[str, Module](lambda: defaultdict(list))
+    by_result = {node.output[0]: node for node in proto.graph.node}
+
+    def part_of(lifted: Node) -> Part:
+        part: Part = defaultdict(list)
+        for node in lifted.onnx_nodes:
+            part[node.op_type].append(by_result[node.output[0]])
+        return part
+
+    grams = {weights.gram: part_of(weights) for weights in network.all_of(AttentionWeights)}
+    halvings: dict[str, Part] = {}
+    if not graph.info.size:
+        for part in map(part_of, network.all_of(HalvedTaps)):
+            halvings |= {node.output[0]: part for nodes in part.values() for node in nodes}
+        for part in map(part_of, network.all_of(Attend)):
+            # At the smallest scale the values are flattened, and the weights lose an axis to match.
+            for node in part["Reshape"] + part["Gather"] if part["Gather"] else []:
+                _pass_on(node, node.input[0])
     for node in proto.graph.node:
-        if node.output[0] in on_pixels:
-            modules[scope_of(node)][node.op_type].append(node)
-    for node in proto.graph.node:
-        new.scope = scope_of(node)
-        module = modules[new.scope]
-        if node.output[0] in on_pixels and module["Reshape"]:
-            if new.scope.endswith(".attention.weights"):
-                _in_gram(new, node, module, grams_in_half)
-            elif _DOWN.fullmatch(new.scope) and not graph.info.size:
-                _in_down(new, node, module, on_pixels)
-            elif _MIDDLE.fullmatch(new.scope) and not graph.info.size:
-                _in_middle(node)
+        new.scope, result = scope_of(node), node.output[0]
+        if result in grams:  # as the sum of the Gram matrices of its rows
+            rows = _row_grams(new, grams[result]["Transpose"][0].output[0], grams_in_half)
+            _pass_on(node, new.ReduceSum(rows, [1], keepdims=0))
+        elif result in halvings:
+            _in_halving(new, node, halvings[result], on_pixels)
         new.nodes.append(node)
     new.finish()
     return graph.changed(proto)
-
-
-def _in_gram(new: Splice, node: onnx.NodeProto, module: Module, in_half: bool) -> None:
-    """A narrow block sums the Gram matrices of its rows already. A wide one now does too."""
-    is_narrow = len(module["Reshape"]) == 2
-    if node is module["ReduceSum" if is_narrow else "MatMul"][0]:
-        rows = _row_grams(new, module["Transpose"][0].output[0], in_half)
-        _pass_on(node, new.ReduceSum(rows, [1], keepdims=0))
 
 
 def _row_grams(new: Splice, pixels: str, in_half: bool) -> str:
@@ -70,21 +75,15 @@ def _row_grams(new: Splice, pixels: str, in_half: bool) -> str:
     return new.Mul(new.Mul(cosines, lengths), swapped(lengths))
 
 
-def _in_down(new: Splice, node: onnx.NodeProto, module: Module, on_pixels: set[str]) -> None:
+def _in_halving(new: Splice, node: onnx.NodeProto, part: Part, on_pixels: set[str]) -> None:
     """`ResampledDown` flattens its map so that the rows, and then the columns, lie along axis 1."""
     if node.op_type == "Reshape":
         _pass_on(node, node.input[0])
-    elif node is module["Mul"][0]:
+    elif node is part["Mul"][0]:
         fractions = int(node.input[0] in on_pixels)
         node.input[fractions] = new.Unsqueeze(node.input[fractions], [2])
-    elif node in module["Gather"][2:]:
+    elif node in part["Gather"][2:]:
         next(each for each in node.attribute if each.name == "axis").i = 2
-
-
-def _in_middle(node: onnx.NodeProto) -> None:
-    """The values are flattened, and the weights lose an axis to match. Neither has to."""
-    if node.op_type in ("Reshape", "Gather"):
-        _pass_on(node, node.input[0])
 
 
 def _pass_on(node: onnx.NodeProto, value: str) -> None:
