@@ -7,7 +7,7 @@ from typing import Generic, TypeVar
 from tpcnet.backends import Choice
 from tpcnet.backends.contract import LastRun, Pending, Runner, Task, finished
 from tpcnet.backends.model import Model
-from tpcnet.core.pixels import Image
+from tpcnet.core.pixels import Array
 from tpcnet.graph import Graph
 from tpcnet.graph.grid import for_tiles
 from tpcnet.graph.interface import with_float_ends, with_uint8_ends, without_ends
@@ -28,13 +28,13 @@ class Session(ABC):
     converts_pixels = False  # as in `Runner`
 
     @abstractmethod
-    def run(self, *inputs: Image) -> list[Image]:
+    def run(self, *inputs: Array) -> list[Array]:
         """The image comes first. The outputs are new arrays."""
 
     @abstractmethod
     def release(self) -> None: ...
 
-    def submit(self, *inputs: Image) -> Pending:
+    def submit(self, *inputs: Array) -> Pending:
         return finished(self.run(*inputs))
 
     def largest_batch(self, height: int, width: int) -> int | None:
@@ -71,7 +71,7 @@ class OnnxRunner(Runner, Generic[Opened]):
         self._first = self.last_used = first or self._session_for(self.stored_task)
         self.converts_pixels = self._first.converts_pixels
 
-    def _submit(self, task: Task, *inputs: Image) -> Pending:
+    def _submit(self, task: Task, *inputs: Array) -> Pending:
         return self._turn_to(self._session_for(task)).submit(*inputs)
 
     def release(self) -> None:

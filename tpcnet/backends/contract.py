@@ -14,7 +14,7 @@ from tpcnet.backends import Choice
 from tpcnet.backends.model import Model
 from tpcnet.core.config import padded_side
 from tpcnet.core.hardware import free_memory
-from tpcnet.core.pixels import Image, as_input, from_network
+from tpcnet.core.pixels import Array, Image, as_input, from_network
 from tpcnet.errors import ImageError
 from tpcnet.graph.interface import input_shape
 from tpcnet.graph.statistics import Parts
@@ -22,7 +22,7 @@ from tpcnet.graph.statistics import Parts
 if TYPE_CHECKING:
     from tpcnet.backends.tensorrt.cuda import Context
 
-Pending = Callable[[], list[Image]]  # waits for a run's outputs, which are new arrays
+Pending = Callable[[], list[Array]]  # waits for a run's outputs, which are new arrays
 
 
 class Task(Enum):
@@ -70,7 +70,7 @@ class Runner(ABC):
         self.model, self.choice = model, choice
 
     @abstractmethod
-    def _submit(self, task: Task, *inputs: Image) -> Pending:
+    def _submit(self, task: Task, *inputs: Array) -> Pending:
         """The task is one that it has."""
 
     @abstractmethod
@@ -135,12 +135,12 @@ class Runner(ABC):
         """How many the runtime really ran in INT8 last time, if it tells."""
         return None
 
-    def submit(self, task: Task, *inputs: Image) -> Pending:
+    def submit(self, task: Task, *inputs: Array) -> Pending:
         if task is not self.stored_task and (reason := self.why_rigid()):
             raise ImageError(f"{self.choice} only enhances whole images here: {reason}")
         return self._submit(task, *inputs)
 
-    def run(self, task: Task, *inputs: Image) -> list[Image]:
+    def run(self, task: Task, *inputs: Array) -> list[Array]:
         return self.submit(task, *inputs)()
 
     def start(self, images: Image) -> Callable[[], Image]:
@@ -156,7 +156,7 @@ class Runner(ABC):
         return self.run(self.stored_task, batch)[0]
 
 
-def finished(outputs: list[Image]) -> Pending:
+def finished(outputs: list[Array]) -> Pending:
     return lambda: outputs
 
 

@@ -7,7 +7,7 @@ from tpcnet.backends import Choice
 from tpcnet.backends.adapter import OnnxRunner, Session
 from tpcnet.backends.contract import Runner, raising_memory_errors
 from tpcnet.backends.model import Model
-from tpcnet.core.pixels import Image
+from tpcnet.core.pixels import Array
 from tpcnet.errors import UnavailableError
 from tpcnet.graph import Graph
 from tpcnet.graph.blocked import blocked
@@ -43,7 +43,7 @@ class OrtSession(Session):
         self._names = [value.name for value in graph.proto.graph.input]
 
     @raising_memory_errors()
-    def run(self, *inputs: Image) -> list[Image]:
+    def run(self, *inputs: Array) -> list[Array]:
         self._session = self._session or self._open()
         return self._session.run(None, dict(zip(self._names, inputs, strict=True)))
 

@@ -10,7 +10,7 @@ from tpcnet.backends.contract import Runner, raising_memory_errors
 from tpcnet.backends.model import Model
 from tpcnet.backends.recent import RecentShapes, Shape
 from tpcnet.core.hardware import cores_in_quota, cpu_flags
-from tpcnet.core.pixels import Image
+from tpcnet.core.pixels import Array
 from tpcnet.core.privacy import import_openvino
 from tpcnet.errors import ModelError, UnavailableError
 from tpcnet.graph import Graph
@@ -68,7 +68,7 @@ class _Session(Session):
         self._requests = RecentShapes[Any]()
 
     @raising_memory_errors()
-    def run(self, *inputs: Image) -> list[Image]:
+    def run(self, *inputs: Array) -> list[Array]:
         request = self._requests.use(inputs[0].shape, self._compile, _fit_together)
         return list(request.infer(list(inputs), share_inputs=inputs[0].flags.writeable).values())
 

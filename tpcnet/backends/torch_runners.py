@@ -20,7 +20,7 @@ from tpcnet.backends.contract import (
 from tpcnet.backends.model import Model
 from tpcnet.backends.recent import RecentShapes
 from tpcnet.core.hardware import cores_in_quota
-from tpcnet.core.pixels import Image
+from tpcnet.core.pixels import Array
 from tpcnet.errors import ImageError
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
@@ -56,7 +56,7 @@ class _CpuRunner(_NetworkRunner):
 
     @torch.no_grad()
     @raising_memory_errors()
-    def _submit(self, task: Task, *inputs: Image) -> Pending:
+    def _submit(self, task: Task, *inputs: Array) -> Pending:
         batch = torch.from_numpy(inputs[0]).contiguous(memory_format=_LAYOUT)
         within_quota = self._quota and min(self._quota, torch.get_num_threads())
         with _thread_count(self._threads or within_quota):
@@ -95,7 +95,7 @@ class CudaGraphRunner(_NetworkRunner):
         self._started, self._ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
 
     @torch.no_grad()
-    def _submit(self, task: Task, *inputs: Image) -> Pending:
+    def _submit(self, task: Task, *inputs: Array) -> Pending:
         (batch,) = inputs
         with torch.cuda.stream(self._stream):
             captured = self._captured.use(batch.shape, self._capture)

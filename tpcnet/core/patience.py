@@ -1,6 +1,6 @@
 """How long a job may wait for a one-off cost, such as an engine's build.
 
-Only the code that is about to pay knows the cost: it depends on the size, the form of the graph and
+Only the code that is about to pay knows the cost: it depends on the size, the task and
 what is cached. So that code asks, and whoever set a limit gets `TooLongAWait` and does without.
 """
 

@@ -10,7 +10,8 @@ from numpy.typing import DTypeLike, NDArray
 from tpcnet.core.config import padded_side
 from tpcnet.errors import ImageError
 
-Image = NDArray[Any]
+Image = NDArray[Any]  # pixels, of one image or of several
+Array = NDArray[Any]  # any other numbers
 Runner = Callable[[Image], Image]  # a batch as the network takes it, to a new array of that shape
 
 

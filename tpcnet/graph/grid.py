@@ -8,7 +8,7 @@ scale and axis needs a start and a step; as both are at most 1, they survive 16 
 import numpy as np
 from onnx import TensorProto, helper
 
-from tpcnet.core.pixels import Image
+from tpcnet.core.pixels import Array
 from tpcnet.graph import Graph
 from tpcnet.graph.editing import Splice, element_types
 from tpcnet.graph.lifting import Network
@@ -18,7 +18,7 @@ from tpcnet.graph.statistics import given_statistics
 _GRID, _SCALES = "grid", 4
 
 
-def grid_of(corner: tuple[int, int], whole: tuple[int, int]) -> Image:
+def grid_of(corner: tuple[int, int], whole: tuple[int, int]) -> Array:
     """The `grid` input for the tile at `corner`. Both are multiples of 8."""
     shrink = 2 ** np.arange(_SCALES)[:, None]
     steps = 1 / np.maximum(np.array(whole) / shrink - 1, 1)

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tpcnet.backends.contract import Runner, Task
-from tpcnet.core.pixels import Image, from_network, to_network, to_unit
+from tpcnet.core.pixels import Array, Image, from_network, to_network, to_unit
 
-Value = TypeVar("Value", float, Image)
+Value = TypeVar("Value", float, Array)
 
 _CELLS = 12  # along each side
 _LEVEL = 1 / 255
@@ -41,9 +41,9 @@ class Steadier:
         # The cells of the last frame and of its result, and those that the statistics stand for.
         self._last = self._result = self._scene = np.zeros((), np.float32)
         self._unmoved = np.ones((), bool)
-        self._statistics: Image | None = None
+        self._statistics: Array | None = None
         self._backend = ""  # that measured them
-        self._gains: Image = np.ones(3, np.float32)
+        self._gains: Array = np.ones(3, np.float32)
         self._pace = _STILL_MIX  # the mix while the scene stays the same
         self._usual_step = _TYPICAL_CHANGE[0]  # of the median cell, from noise or motion
         self._fade = 0.0  # how far the light has moved from what the statistics stand for
@@ -110,46 +110,46 @@ def _ramp(value: float, ends: tuple[float, float]) -> float:
     return float(np.interp(value, ends, [0, 1]))
 
 
-def _median(values: Image) -> float:
+def _median(values: Array) -> float:
     """NumPy's own takes twenty times as long on so few values."""
     return float(np.sort(values)[len(values) // 2])
 
 
-def _lit(before: Image, now: Image) -> Image:
+def _lit(before: Array, now: Array) -> Array:
     """The cells that have a vote. Black bars round the picture must not outvote a cut."""
-    lit: Image = np.maximum(before, now).max(-1) > 0.02 * _LEVEL
+    lit: Array = np.maximum(before, now).max(-1) > 0.02 * _LEVEL
     return lit if lit.any() else ~lit
 
 
-def _changes(before: Image, now: Image) -> Image:
+def _changes(before: Array, now: Array) -> Array:
     """Of each lit cell, relative to its light. The darkest, mostly noise, take the median's."""
     lit = _lit(before, now)
     before, now = before[lit], now[lit]
     light = (before + now).mean(1) / 2
-    changes: Image = np.abs(now - before).mean(1) / (light.clip(_median(light)) + _LEVEL)
+    changes: Array = np.abs(now - before).mean(1) / (light.clip(_median(light)) + _LEVEL)
     return changes
 
 
-def _unmoved(before: Image, now: Image) -> Image:
+def _unmoved(before: Array, now: Array) -> Array:
     """The cells that changed no more than most. The network spreads a change to the neighbours."""
     steps = np.abs(now - before).mean(2)
     moved = steps > 4 * _median(steps[_lit(before, now)]) + _LEVEL
     return ~np.asarray(sliding_window_view(np.pad(moved, 1), (3, 3)).any((2, 3)))
 
 
-def _brightening(before: Image, now: Image) -> float:
+def _brightening(before: Array, now: Array) -> float:
     if not now.size:
         return 0.0
     return math.log((now.mean() + 0.1 * _LEVEL) / (before.mean() + 0.1 * _LEVEL))
 
 
-def _suits(used: Image, measured: Image) -> bool:
+def _suits(used: Array, measured: Array) -> bool:
     """Cells do not show texture, but the invariant's mean and deviation, which come first, do."""
     distance = np.abs(used[:2] - measured[:2]).sum() / min(used[1], measured[1])
     return bool(np.isfinite(measured).all() and distance <= _FARTHEST_INVARIANT)
 
 
-def _cell_means(image: Image, row_step: int = 1) -> Image:
+def _cell_means(image: Image, row_step: int = 1) -> Array:
     """The mean colour of each cell, from 0 to 1, in which noise has averaged out."""
     sample = image[::row_step]
     down, across = (

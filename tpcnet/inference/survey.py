@@ -9,7 +9,7 @@ import numpy as np
 
 from tpcnet.backends.contract import Runner, Task
 from tpcnet.core.config import SIDE_MULTIPLE, padded_side
-from tpcnet.core.pixels import Image, digest, to_network
+from tpcnet.core.pixels import Array, Image, digest, to_network
 from tpcnet.inference.capacity import Fits
 
 # Wide strips sample few places, and narrow ones are largely seam. A small sample needs the places,
@@ -19,7 +19,7 @@ _SAMPLE_PIXELS, _ALL_SAMPLES = 1_000_000, 4_000_000
 _GOLDEN = 0.618  # phases that never line up, with each other or with a pattern in the image
 
 
-def survey(image: Image, runner: Runner, fits: Fits) -> Image:
+def survey(image: Image, runner: Runner, fits: Fits) -> Array:
     """The first scale's are measured on every pixel, and the others on patches from all over.
 
     The result is far more sensitive to the first scale's, which are also the cheapest to reach.
@@ -50,22 +50,22 @@ def survey(image: Image, runner: Runner, fits: Fits) -> Image:
 
 
 def _mean_over(
-    pieces: Iterable[Image], runner: Runner, task: Task, held: Image, mix: Image
-) -> Image:
+    pieces: Iterable[Image], runner: Runner, task: Task, held: Array, mix: Array
+) -> Array:
     total, count = np.zeros(1, np.float32), 0
     for piece in pieces:
         total, count = total + runner.run(task, to_network(piece[None]), held, mix)[-1], count + 1
     return total / count
 
 
-def _from_tiles(image: Image, size: tuple[int, int], runner: Runner, held: Image) -> Image:
+def _from_tiles(image: Image, size: tuple[int, int], runner: Runner, held: Array) -> Array:
     """Gram matrices from tiles of two sizes, extrapolated to as little edge as the image has."""
     rows, columns = (
         _even_share(side, padded_side(math.ceil(length / 2)))
         for side, length in zip(image.shape, size, strict=False)
     )
 
-    def per_pixel_in(tile: tuple[int, int]) -> Image:
+    def per_pixel_in(tile: tuple[int, int]) -> Array:
         mean = _mean_over(_cover(image, tile), runner, Task.MEASURE, held, 0 * held)
         runner.release()  # or it would hold the memory of both sizes
         return mean / math.prod(map(padded_side, tile))

@@ -1,4 +1,4 @@
-"""The cross-guided attention block (CGAB), in its dual-stream and its guided form."""
+"""The cross-guided attention block (CGAB), both the dual-stream one and the guided one."""
 
 import torch
 from torch import Tensor, nn

@@ -11,7 +11,7 @@ from tpcnet.backends.tensorrt.engines import BuiltOnDemand, EngineSession, FromF
 from tpcnet.backends.tensorrt.lowering import for_engine
 from tpcnet.backends.tensorrt.profile import Profile
 from tpcnet.backends.tensorrt.target import target_for
-from tpcnet.core.pixels import Image
+from tpcnet.core.pixels import Array
 from tpcnet.errors import ImageError
 from tpcnet.graph.interface import input_shape, size_in
 
@@ -61,7 +61,7 @@ class TensorRtRunner(OnnxRunner[EngineSession]):
             f"can be built: {reason}; build it again with --{bound}-size {height}x{width}"
         )
 
-    def _submit(self, task: Task, *inputs: Image) -> Pending:
+    def _submit(self, task: Task, *inputs: Array) -> Pending:
         return self._engine_for(task, inputs[0].shape).submit(*inputs)
 
     def enqueue(

@@ -10,10 +10,10 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from tpcnet.core.pixels import Image
 from tpcnet.graph import scope_of
 from tpcnet.graph.blocked.maps import BINARY, BLOCK, NARROWEST, RECTIFIERS, channels_of
 from tpcnet.graph.editing import Splice, spell_as_leaky_relu
+from tpcnet.graph.lifting.nodes import Weights
 
 
 def keep_in_blocks(proto: onnx.ModelProto) -> None:
@@ -108,5 +108,5 @@ class _Blocking:
         return str(self.new.Conv(name, factor * np.eye(outputs, inputs)[:, :, None, None]))
 
 
-def _zero_extend(values: Image, shape: tuple[int, ...]) -> Image:
+def _zero_extend(values: Weights, shape: tuple[int, ...]) -> Weights:
     return np.pad(values, [(0, new - old) for old, new in zip(values.shape, shape, strict=True)])

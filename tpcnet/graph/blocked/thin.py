@@ -9,10 +9,10 @@ from itertools import product
 import numpy as np
 import onnx
 
-from tpcnet.core.pixels import Image
 from tpcnet.graph import scope_of
 from tpcnet.graph.blocked.maps import BLOCK, NARROWEST
 from tpcnet.graph.editing import Splice, attribute_of
+from tpcnet.graph.lifting.nodes import Weights
 
 _MOST_OUTPUTS = 4
 
@@ -40,12 +40,12 @@ def fill_thin_convolutions(proto: onnx.ModelProto) -> None:
     new.finish()
 
 
-def _for_cells(kernel: Image, side: int) -> Image:
+def _for_cells(kernel: Weights, side: int) -> Weights:
     margins = product(*2 * [[(before, side - 1 - before) for before in range(side)]])
     return np.concatenate([np.pad(kernel, [(0, 0), (0, 0), *margin]) for margin in margins])
 
 
-def _multiply(new: Splice, node: onnx.NodeProto, kernel: Image) -> None:
+def _multiply(new: Splice, node: onnx.NodeProto, kernel: Weights) -> None:
     source, _, *bias = node.input
     rows = new.MatMul(kernel[:, :, 0, 0], new.Reshape(source, [0, 0, -1]))
     rows = new.Add(rows, new.array(bias[0])[:, None]) if bias else rows
