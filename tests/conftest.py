@@ -24,6 +24,9 @@ settings.register_profile("quick", max_examples=12, deadline=None, derandomize=T
 settings.load_profile("quick")
 
 
+pytest.register_assert_rewrite("tests.backends.contract")
+
+
 def pytest_configure():
     # For the workers: PyTorch's idle threads would spin on the core that the other one needs.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

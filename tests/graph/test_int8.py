@@ -10,12 +10,12 @@ from tritonclient.grpc import model_config_pb2
 from tests.backends.tensorrt.building import real_engine
 from tpcnet import Enhancer, ModelError, UnavailableError
 from tpcnet.backends import openvino
-from tpcnet.backends.tensorrt.lowering import for_gpu
 from tpcnet.core.config import ModelConfig
 from tpcnet.core.pixels import to_network, to_unit
 from tpcnet.core.sources import DEFAULT_RANGES, SAMPLE_PHOTO
 from tpcnet.graph import load_graph
 from tpcnet.graph.finishing import finish
+from tpcnet.graph.half import for_gpu
 from tpcnet.graph.int8 import arithmetic
 from tpcnet.graph.int8.quantise import largest_inputs, quantise
 from tpcnet.graph.int8.ranges import ranges_for

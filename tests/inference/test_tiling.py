@@ -9,6 +9,7 @@ from tpcnet.backends.contract import Task
 from tpcnet.core.pixels import psnr, to_network, to_unit
 from tpcnet.graph.finishing import finish
 from tpcnet.graph.grid import for_tiles
+from tpcnet.graph.lifting import lift
 from tpcnet.graph.statistics import measuring, measuring_first_scale
 from tpcnet.inference import tiling
 from tpcnet.parity.probes import dark_photo
@@ -67,9 +68,9 @@ def test_other_exports_tile_too(precision, uint8, graph, tmp_path):
     assert psnr(tiled, in_fp32) > (40 if precision == "int8" else 50)
 
 
-@pytest.mark.parametrize("form", [measuring, measuring_first_scale, for_tiles])
-def test_real_engines_build_for_tiles_and_video(form, graph):
-    engine = real_engine(form(graph), "fp16")
+@pytest.mark.parametrize("rewrite", [measuring, measuring_first_scale, for_tiles])
+def test_real_engines_build_for_tiles_and_video(rewrite, graph):
+    engine = real_engine(graph, "fp16", rewrite=lambda lowered: rewrite(lowered, lift(graph)))
     assert len(engine.plan) > 3_000_000
 
 

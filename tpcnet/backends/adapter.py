@@ -78,7 +78,7 @@ class OnnxRunner(Runner, Generic[Opened]):
         self.last_used.release()
 
     def statistics_parts(self) -> Parts:
-        return parts_of(self.model.graph)
+        return parts_of(lift(self.model.graph))
 
     def largest_batch(self, task: Task, height: int, width: int) -> int | None:
         return self._first.largest_batch(height, width)

@@ -8,7 +8,7 @@ from tpcnet.errors import ModelError, UnavailableError
 from tpcnet.graph import Graph
 from tpcnet.graph.lifting import lift
 from tpcnet.graph.lifting import nodes as n
-from tpcnet.graph.statistics import Parts
+from tpcnet.graph.statistics import parts_of
 
 
 class UnsupportedGraphError(ModelError, UnavailableError):
@@ -25,8 +25,7 @@ class Program:
             raise UnsupportedGraphError(f"{error}, or --backend onnxruntime") from error
         self.info, self.ends, places = graph.info, network.ends, network.statistics
         # Of the vector of statistics that tiles and video frames share.
-        starts = [place.start for _, place in places]
-        self.parts = Parts(network.first_scale, starts, network.statistics_length)
+        self.parts = parts_of(network)
 
         nodes = rewrites.drop_unread_channels(list(network.nodes))
         nodes, self.early_sums = rewrites.add_residuals_early(nodes)

@@ -25,6 +25,11 @@ def to_half(graph: Graph, islands: bool = True) -> Graph:
     return graph.changed(proto, precision="int8" if graph.info.precision == "int8" else "fp16")
 
 
+def for_gpu(graph: Graph, precision: str) -> Graph:
+    """Beside INT8 layers the others run in FP16 too: in FP32 they would undo the gain."""
+    return graph if precision == "fp32" or graph.has_half else to_half(graph)
+
+
 def with_real_rounding(proto: onnx.ModelProto) -> onnx.ModelProto:
     """The same graph in FP32, with each FP16 value rounded to FP16 and back.
 

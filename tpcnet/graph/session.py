@@ -7,10 +7,11 @@ import numpy as np
 import onnx
 
 from tpcnet.core.hardware import cores_in_quota
-from tpcnet.core.pixels import Image, as_input, run_on_images
+from tpcnet.core.pixels import Image, run_on_images
 from tpcnet.errors import ModelError
 from tpcnet.graph import INPUT, OUTPUT, Graph
 from tpcnet.graph.half import with_real_rounding
+from tpcnet.graph.interface import input_shape
 
 
 class Provider(NamedTuple):
@@ -89,5 +90,7 @@ def shapes_of(graph: Graph, values: list[str], size: tuple[int, int]) -> dict[st
     for name in values:
         proto.graph.node.append(onnx.helper.make_node("Shape", [name], [f"{name}.shape"]))
     evaluator = Evaluator(graph.changed(proto), [f"{name}.shape" for name in values])
-    shapes = evaluator.inner(as_input(np.zeros((1, *size, 3), np.uint8), graph.info.uint8)).values()
+    dtype = np.uint8 if graph.info.uint8 else np.float32
+    black = np.zeros(input_shape(graph.interleaved, 1, size), dtype)
+    shapes = evaluator.inner(black).values()
     return {name: tuple(shape.tolist()) for name, shape in zip(values, shapes, strict=True)}

@@ -15,7 +15,7 @@ from onnx import TensorProto, helper
 
 from tpcnet.graph import Graph, set_interface
 from tpcnet.graph.editing import Splice
-from tpcnet.graph.lifting import Network, lift
+from tpcnet.graph.lifting import Network
 from tpcnet.graph.lifting.nodes import AttentionWeights, InstanceNorm
 
 FLOAT = TensorProto.FLOAT
@@ -27,14 +27,11 @@ class Parts:
     """Of the vector, which is in the order of the network."""
 
     first_scale: slice  # the encoder's blocks at full size; the estimators come before them
-    starts: list[int]
     length: int
 
 
-def parts_of(graph: Graph) -> Parts:
-    network = lift(graph)
-    starts = [statistic.place.start for statistic in network.statistics]
-    return Parts(network.first_scale, starts, network.statistics_length)
+def parts_of(network: Network) -> Parts:
+    return Parts(network.first_scale, network.statistics_length)
 
 
 def measuring(graph: Graph, network: Network) -> Graph:

@@ -1,4 +1,4 @@
-"""No pixel operator runs on the CPU, in any form of the graph."""
+"""No pixel operator runs on the CPU, in any variant of the graph."""
 
 import numpy as np
 import onnx
@@ -9,25 +9,22 @@ from tpcnet import UnavailableError
 from tpcnet.backends import webgpu
 from tpcnet.graph import INPUT, OUTPUT
 from tpcnet.graph.grid import for_tiles
+from tpcnet.graph.half import for_gpu
 from tpcnet.graph.interface import with_fixed_size, with_uint8_ends
+from tpcnet.graph.lifting import lift
 from tpcnet.graph.statistics import measuring, measuring_first_scale
 
 pytestmark = pytest.mark.webgpu
 
-FORMS = {
+VARIANTS = {
     "whole": lambda graph: graph,
     "uint8": with_uint8_ends,
-    "tile": for_tiles,
-    "measuring": measuring,
-    "first scale": measuring_first_scale,
+    "tile": lambda graph: for_tiles(graph, lift(graph)),
+    "measuring": lambda graph: measuring(graph, lift(graph)),
+    "first scale": lambda graph: measuring_first_scale(graph, lift(graph)),
     "fixed": lambda graph: with_fixed_size(graph, (40, 56)),
     "fixed uint8": lambda graph: with_fixed_size(with_uint8_ends(graph), (37, 53)),
 }
-
-
-@pytest.fixture(scope="module", params=FORMS)
-def form(request, graph):
-    return FORMS[request.param](graph)
 
 
 @pytest.fixture
@@ -44,8 +41,9 @@ def downloads(monkeypatch, tmp_path):
     return lambda: [n.input[0] for n in onnx.load(file).graph.node if n.op_type == "MemcpyToHost"]
 
 
-def test_pixels_stay_on_the_adapter(form, precision, downloads):
-    webgpu.WebGpuRunner(webgpu.lowered(form, precision))
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_pixels_stay_on_the_adapter(variant, graph, precision, downloads):
+    webgpu.WebGpuSession(webgpu.respelled(VARIANTS[variant](for_gpu(graph, precision))))
     assert downloads() == []
 
 
@@ -56,7 +54,7 @@ def runner_of(graph, operators):
     )
     for node in proto.graph.node:
         node.name = f"/{node.output[0]}"
-    return webgpu.WebGpuRunner(webgpu.lowered(graph.changed(proto, size=(8, 8)), "fp32"))
+    return webgpu.WebGpuSession(webgpu.respelled(graph.changed(proto, size=(8, 8))))
 
 
 def test_the_test_for_nan_in_hvi_stays_on_the_adapter(graph, downloads):

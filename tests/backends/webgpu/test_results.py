@@ -120,7 +120,7 @@ class TestInFp16:
 
     def test_a_frame_too_large_for_one_buffer_goes_in_tiles(self, enhancer, on_cpu, monkeypatch):
         small = replace(webgpu.adapter(), largest_buffer=1_000_000)
-        monkeypatch.setattr("tpcnet.backends.webgpu.runner.adapter", lambda: small)
+        monkeypatch.setattr("tpcnet.backends.webgpu.session.adapter", lambda: small)
         photo = to_unit(dark_photo((8, 200)))
 
         def fits(*size):

@@ -60,7 +60,7 @@ def load_code(library: LibraryFile, target: Target) -> Code:
     plan = np.empty(kernels.plan_bytes // 8, np.int64)
     ctypes.memmove(plan.ctypes.data, locate("plan"), plan.nbytes)
     statistics = description.statistics
-    parts = Parts(slice(*statistics.first_scale), statistics.starts, statistics.length)
+    parts = Parts(slice(*statistics.first_scale), statistics.length)
     return Code(locate, plan, kernels.stage_count, parts)
 
 

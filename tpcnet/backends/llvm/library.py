@@ -47,7 +47,7 @@ def write_library(graph: Graph, path: Path) -> tuple[list[str], dict[str, list[F
             for each in targets
         }
         first_scale = parts.first_scale.start, parts.first_scale.stop
-        statistics = Statistics(first_scale, parts.starts, parts.length)
+        statistics = Statistics(first_scale, parts.length)
         description = Description(graph.info, __version__, kernels, statistics, CALLING_CONVENTION)
         _link([_description_object(description), *(objects[each] for each in targets)], output)
 

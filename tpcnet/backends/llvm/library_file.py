@@ -32,7 +32,6 @@ class Statistics:
     """The fields of `graph.statistics.Parts`, as JSON can hold them."""
 
     first_scale: tuple[int, int]
-    starts: list[int]
     length: int
 
 

@@ -6,12 +6,7 @@ from tpcnet.backends.tensorrt.target import Target
 from tpcnet.backends.tensorrt.unflattened import unflattened
 from tpcnet.graph import Graph, scope_of
 from tpcnet.graph.editing import Splice, element_types
-from tpcnet.graph.half import to_half
-
-
-def for_gpu(graph: Graph, precision: str) -> Graph:
-    """In an INT8 engine the other layers run in FP16: in FP32 they would undo the gain."""
-    return graph if precision == "fp32" or graph.has_half else to_half(graph)
+from tpcnet.graph.half import for_gpu
 
 
 def for_engine(graph: Graph, precision: str, target: Target) -> Graph:

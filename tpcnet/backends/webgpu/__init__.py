@@ -8,10 +8,11 @@ from tpcnet.backends.adapter import OnnxRunner
 from tpcnet.backends.contract import Runner
 from tpcnet.backends.model import Model
 from tpcnet.backends.webgpu.adapters import Adapter, adapter
-from tpcnet.backends.webgpu.lowering import lowered
+from tpcnet.backends.webgpu.lowering import respelled
 from tpcnet.backends.webgpu.provider import computes_in_fp16
-from tpcnet.backends.webgpu.runner import WebGpuRunner
+from tpcnet.backends.webgpu.session import WebGpuSession
 from tpcnet.errors import UnavailableError
+from tpcnet.graph.half import for_gpu
 
 __all__ = ["BYTES_PER_PIXEL", "Adapter", "adapter", "load", "precisions"]
 
@@ -33,7 +34,12 @@ def load(model: Model, choice: Choice, threads: int | None) -> Runner:
         )
     if adapter().is_software:
         _warn_of_software()
-    return OnnxRunner(model, choice, lambda graph: WebGpuRunner(lowered(graph, choice.precision)))
+    return OnnxRunner(
+        model,
+        choice,
+        lambda graph: WebGpuSession(respelled(graph)),
+        lower=lambda graph: for_gpu(graph, choice.precision),
+    )
 
 
 @functools.cache

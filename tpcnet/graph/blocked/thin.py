@@ -21,7 +21,8 @@ def fill_thin_convolutions(proto: onnx.ModelProto) -> None:
     new, by_cell = Splice(proto, "thin"), dict[str, tuple[str, int]]()
     for node in proto.graph.node:
         new.scope, result = scope_of(node), node.output[0]
-        kernel = new.array(node.input[1]) if node.op_type == "Conv" else np.empty((BLOCK, 0, 0, 0))
+        is_convolution = node.op_type == "Conv"
+        kernel = new.array(node.input[1]) if is_convolution else np.empty((BLOCK, 0, 0, 0), "f4")
         thin = len(kernel) <= _MOST_OUTPUTS and not any(attribute_of(node, "pads", ()))
         thin &= attribute_of(node, "strides", [1])[0] == 1
         if thin and kernel.shape[2:] == (1, 1) and kernel.shape[1] < NARROWEST:

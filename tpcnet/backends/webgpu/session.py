@@ -14,7 +14,7 @@ from tpcnet.backends.webgpu.adapters import adapter
 from tpcnet.backends.webgpu.failures import explained
 from tpcnet.backends.webgpu.provider import provider
 from tpcnet.core.config import padded_side
-from tpcnet.core.pixels import Image
+from tpcnet.core.pixels import Array
 from tpcnet.errors import TooLargeError, UnavailableError
 from tpcnet.graph import Graph
 from tpcnet.graph.editing import element_types
@@ -27,12 +27,12 @@ _PIXELS_IN_WORKGROUP = 32  # of a convolution
 Result = TypeVar("Result")
 
 
-class WebGpuRunner(OrtSession):
+class WebGpuSession(OrtSession):
     """All sessions of a process share one device, which keeps its buffers until the last closes."""
 
     converts_pixels = True
 
-    _all: ClassVar[weakref.WeakSet["WebGpuRunner"]] = weakref.WeakSet()
+    _all: ClassVar[weakref.WeakSet["WebGpuSession"]] = weakref.WeakSet()
     _device_lock: ClassVar = threading.RLock()
 
     def __init__(self, graph: Graph) -> None:
@@ -44,7 +44,7 @@ class WebGpuRunner(OrtSession):
             self._all.add(self)
             _refuse_pixels_on_cpu(graph, self._session)
 
-    def run(self, *inputs: Image) -> list[Image]:
+    def run(self, *inputs: Array) -> list[Array]:
         count, size = len(inputs[0]), size_in(self._graph.interleaved, inputs[0].shape)
         if count > self.largest_batch(*size):
             raise TooLargeError(
@@ -70,9 +70,9 @@ class WebGpuRunner(OrtSession):
                 self._close_device()
 
     def _close_device(self) -> None:
-        for runner in self._all:
-            OrtSession.release(runner)
-            runner._holds_buffers = False
+        for session in self._all:
+            OrtSession.release(session)
+            session._holds_buffers = False
 
     def _on_device(self, work: Callable[[], Result]) -> Result:
         """A failure spoils the device: it is lost, or its cache holds buffers that do not exist."""
