@@ -51,7 +51,7 @@ def test_the_documented_examples_run_and_print_nothing_themselves(root, capfd):
     assert names["library"].info.weights_sha256 == names["exported"].info.weights_sha256
     assert names["enhancer"].choice.backend == "llvm"
     assert 55 < names["checked"].findings[0].parity.psnr < 100
-    assert {row["form"] for row in names["timed"].rows} == {"reference", "tpcnet"}
+    assert {row["variant"] for row in names["timed"].rows} == {"reference", "tpcnet"}
     assert not Path("benchmarks").exists()
     scores = names["scores"]
     assert scores.mean["psnr"] == pytest.approx(

@@ -63,4 +63,4 @@ def test_the_benchmark_captures_the_reference(cli):
     result = cli("bench", *options.split())
     assert "left out" not in result.err
     rows = json.loads(Path("a.json").read_text())["rows"]
-    assert ("reference", "fp32") in {(row["form"], row["precision"]) for row in rows}
+    assert ("reference", "fp32") in {(row["variant"], row["precision"]) for row in rows}

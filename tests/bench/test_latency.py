@@ -5,9 +5,9 @@ from tpcnet.parity.gates import Parity
 
 
 def test_the_best_stock_path_is_stock_within_its_gate_and_on_the_same_device():
-    def timing(form, device, psnr, seconds):
+    def timing(variant, device, psnr, seconds):
         return Timing(
-            Contender(form, Choice("torch", device, "bf16")), Parity(0.1, psnr), [seconds]
+            Contender(variant, Choice("torch", device, "bf16")), Parity(0.1, psnr), [seconds]
         )
 
     timings = [

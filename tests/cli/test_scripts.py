@@ -34,9 +34,9 @@ def test_the_three_scripts_hand_on_to_each_other(script, tmp_path):
     rows = json.loads((tmp_path / "benchmarks/results/latency.json").read_text())["rows"]
     rows = [row for row in rows if row["device"] == "cpu"]
     stock, ours = {"reference", "plain export"}, {"tpcnet", "export for any target"}
-    assert {row["form"] for row in rows} == stock | ours
+    assert {row["variant"] for row in rows} == stock | ours
     assert {row["backend"] for row in rows} >= {"openvino", "onnxruntime", "torch"}
-    best = min(row["median_ms"] for row in rows if row["form"] in stock and row["within_gate"])
+    best = min(row["median_ms"] for row in rows if row["variant"] in stock and row["within_gate"])
     for row in rows:
         assert row["ratio_to_best_stock"] == pytest.approx(best / row["median_ms"])
         assert row["p95_ms"] >= row["median_ms"]

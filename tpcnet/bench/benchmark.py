@@ -136,7 +136,7 @@ def _prepare_graphs(
     """Traces once here, and not in each worker. Gives the user's export if that is to be timed."""
     from tpcnet.model.checkpoint import weights_digest
 
-    if any(contender.form == "plain export" for contender in contenders):
+    if any(contender.variant == "plain export" for contender in contenders):
         traced(source, plain=True)
     if not any(BACKENDS[contender.choice.backend].runs_graphs for contender in contenders):
         return None

@@ -18,7 +18,7 @@ from tpcnet.export.traced import graph_for, traced
 from tpcnet.graph.blocked import with_equal_shapes
 from tpcnet.inference.enhancer import Enhancer
 
-Form = Literal[
+Variant = Literal[
     "reference", "reference, compiled", "plain export", "export for any target", "tpcnet"
 ]
 
@@ -27,12 +27,12 @@ OURS = ("tpcnet", "export for any target")
 
 @dataclass(frozen=True)
 class Contender:
-    form: Form
+    variant: Variant
     choice: Choice
 
     @property
     def is_stock(self) -> bool:
-        return self.form not in OURS
+        return self.variant not in OURS
 
 
 @dataclass(frozen=True)
@@ -63,24 +63,26 @@ def usable(
             on_unusable(reasons[name])
             continue
         found.add(name)
-        forms: list[Form] = []
+        variants: list[Variant] = []
         if not BACKENDS[name].runs_graphs:
-            forms += ["reference", "reference, compiled"] if compiled else ["reference"]
+            variants += ["reference", "reference, compiled"] if compiled else ["reference"]
         elif BACKENDS[name].runs_stock_graphs:
-            forms += _plain_export(name, on_unusable)
-        forms.append("tpcnet")
-        forms += ["export for any target"] if name == "onnxruntime" else []
-        for form in forms:
+            variants += _plain_export(name, on_unusable)
+        variants.append("tpcnet")
+        variants += ["export for any target"] if name == "onnxruntime" else []
+        for variant in variants:
             # Stock INT8 is far outside its gate, and ours needs the shipped weights' ranges.
-            offered = [each for each in precisions if each != "int8" or (int8 and form == "tpcnet")]
-            yield from (Contender(form, Choice(name, device, each)) for each in offered)
+            offered = [
+                each for each in precisions if each != "int8" or (int8 and variant == "tpcnet")
+            ]
+            yield from (Contender(variant, Choice(name, device, each)) for each in offered)
     for name in set(backends) - found:
         raise UnavailableError(reasons.get(name, f"{name} does not run on {only_on}"))
     if not found:
         raise UnavailableError("\n  ".join(["nothing can be timed here:", *reasons.values()]))
 
 
-def _plain_export(backend: str, on_unusable: Callable[[str], None]) -> list[Form]:
+def _plain_export(backend: str, on_unusable: Callable[[str], None]) -> list[Variant]:
     try:
         require_export_tools("the plain export")
     except UnavailableError as error:
@@ -92,7 +94,7 @@ def _plain_export(backend: str, on_unusable: Callable[[str], None]) -> list[Form
 def prepare(contender: Contender, setup: Setup) -> tuple[Callable[[Image], Image], Runner]:
     """The whole call from array to array, as a user makes it, and the runner behind it."""
     choice, source = contender.choice, setup.checkpoint
-    if contender.form == "tpcnet":
+    if contender.variant == "tpcnet":
         graph = setup.graph if BACKENDS[choice.backend].runs_graphs else None
         unrecorded = {"colour_space": source.colour_space, "output_gain": source.output_gain}
         enhancer = Enhancer(
@@ -104,9 +106,9 @@ def prepare(contender: Contender, setup: Setup) -> tuple[Callable[[Image], Image
             **{} if graph else unrecorded,  # type: ignore[arg-type]
         )
         return enhancer, enhancer.runner
-    if contender.form == "plain export":
+    if contender.variant == "plain export":
         runner = choice.load(Model(source, traced(source, plain=True)), setup.threads)
-    elif contender.form == "export for any target":  # as written; our backend lowers it further
+    elif contender.variant == "export for any target":  # as written; our backend lowers it further
         model = Model(source, with_equal_shapes(graph_for(source)))
         runner = OnnxRunner(model, choice, lambda graph: OrtSession(graph, setup.threads))
     else:
@@ -127,7 +129,7 @@ def _stock_torch(contender: Contender, setup: Setup) -> Runner:
     if choice.precision != "fp32":
         autocast = torch.autocast(choice.device, DTYPES[choice.precision], cache_enabled=False)
         network.forward = autocast(network.forward)  # type: ignore[method-assign]
-    if contender.form == "reference, compiled":
+    if contender.variant == "reference, compiled":
         tuning = {"max_autotune": True} if choice.device == "cuda" else {"freezing": True}
         network.compile(dynamic=False, options=tuning)
     return runner_for(network, Model(source), choice, setup.threads)

@@ -54,7 +54,7 @@ def time_all(
                     )
                 except IsolatedError as error:  # such as torch.compile without a C++ compiler
                     cause = str(error).partition("\n")[0]
-                    log.warning("left out %s on %s: %s", contender.form, contender.choice, cause)
+                    log.warning("left out %s on %s: %s", contender.variant, contender.choice, cause)
             _take_turns(running, seconds_each)
             timings += [timing for _, timing in running]
     return sorted(timings, key=lambda timing: timing.median)

@@ -27,7 +27,7 @@ def records(
         rows.append(
             {
                 "size": f"{size[0]}x{size[1]}",
-                "form": contender.form,
+                "variant": contender.variant,
                 **asdict(contender.choice),
                 "parameters": reference.parameters,
                 "gflops": (simplified if rewritten else reference).gflops,
@@ -53,7 +53,7 @@ def plot(rows: list[Record], title: str) -> bytes:
     panels = figure.subplots(1, len(sizes), sharey=True, squeeze=False)[0]
     for panel, size in zip(panels, sizes, strict=True):
         shown = [row for row in rows if row["size"] == size]
-        colours = ["#d95f02" if row["form"] in OURS else "#8c96a3" for row in shown]
+        colours = ["#d95f02" if row["variant"] in OURS else "#8c96a3" for row in shown]
         places = [labels.index(_label(row)) for row in shown]
         bars = panel.barh(places, [row["median_ms"] for row in shown], color=colours)
         notes = [
@@ -71,4 +71,4 @@ def plot(rows: list[Record], title: str) -> bytes:
 
 
 def _label(row: Record) -> str:
-    return f"{row['form']}: {row['backend']} {row['precision']} {row['device']}"
+    return f"{row['variant']}: {row['backend']} {row['precision']} {row['device']}"

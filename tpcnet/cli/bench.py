@@ -50,7 +50,7 @@ def run(options: argparse.Namespace) -> None:
 def _print_rows(rows: list[dict[str, Any]]) -> None:
     columns = {
         "size": "{size}",
-        "path": "{form}",
+        "path": "{variant}",
         "runs on": "{backend} {precision} {device}",
         "parameters": "{parameters:,}",
         "GFLOPs": "{gflops:.1f}",

@@ -12,7 +12,7 @@ from tpcnet.errors import ImageError
 
 Image = NDArray[Any]  # pixels, of one image or of several
 Array = NDArray[Any]  # any other numbers
-Runner = Callable[[Image], Image]  # a batch as the network takes it, to a new array of that shape
+RunBatch = Callable[[Image], Image]  # from a batch as the network takes it, to its result
 
 
 def check_shape(shape: tuple[int, ...], batches: bool = True) -> None:
@@ -73,7 +73,7 @@ def as_input(images: Image, takes_bytes: bool) -> Image:
     return np.ascontiguousarray(images)
 
 
-def run_on_images(runner: Runner, images: Image, takes_bytes: bool = False) -> Image:
+def run_on_images(runner: RunBatch, images: Image, takes_bytes: bool = False) -> Image:
     """N×H×W×3 through a runner and back: unclipped floats, or the bytes that the graph gives."""
     output = runner(as_input(images, takes_bytes))
     return output if takes_bytes else from_network(output, *images.shape[1:3])

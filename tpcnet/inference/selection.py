@@ -20,7 +20,7 @@ from tpcnet.backends.devices import facts_about, require_hardware
 from tpcnet.backends.model import Model
 from tpcnet.core import hardware
 from tpcnet.core.cache import Cached
-from tpcnet.core.pixels import Runner
+from tpcnet.core.pixels import RunBatch
 from tpcnet.core.sources import ModelSource
 from tpcnet.errors import TPCNetError, UnavailableError
 from tpcnet.export.traced import graph_for
@@ -58,8 +58,8 @@ class Request:
 def choose(model: Model, request: Request) -> Choice:
     """Tries the candidates once for a model and a machine, and remembers the winner.
 
-    A graph that we did not ship is held against ONNX Runtime, even where
-    there is only one candidate. So are INT8 on a CPU, and a GPU that `auto` considers.
+    A graph that we did not ship is held against ONNX Runtime, even where there is only one
+    candidate. So are INT8 on a CPU, and a GPU that `auto` considers.
     """
     source, info = model.source, model.info
     load = functools.partial(Choice.load, model=model, threads=request.threads)
@@ -154,7 +154,7 @@ def _places(source: ModelSource, request: Request) -> list[Place]:
     return fitting
 
 
-def _judge(source: ModelSource) -> Runner:
+def _judge(source: ModelSource) -> RunBatch:
     """Not the `onnxruntime` backend, which respells a graph and so could misread it too."""
     BACKENDS["onnxruntime"].precisions("cpu")  # raises if it is missing
     return Evaluator(graph_for(source))

@@ -10,7 +10,7 @@ import numpy as np
 
 from tpcnet.backends import BACKENDS, Choice
 from tpcnet.core.hardware import cpu_name
-from tpcnet.core.pixels import Image, Runner, run_on_images
+from tpcnet.core.pixels import Image, RunBatch, run_on_images
 from tpcnet.errors import GpuError, ModelError, ParityError, TPCNetError, UnavailableError
 from tpcnet.graph import GraphInfo
 from tpcnet.parity.findings import enforce, judge_each
@@ -25,7 +25,10 @@ _CLEAR_WIN = 0.8  # a busy moment must not overturn the usual order for good
 
 class Trial:
     def __init__(
-        self, info: GraphInfo | None, load: Callable[[Choice], Runner], judge: Runner | None = None
+        self,
+        info: GraphInfo | None,
+        load: Callable[[Choice], RunBatch],
+        judge: RunBatch | None = None,
     ) -> None:
         """`judge` runs the graph as it is written. A graph that we did not ship needs one."""
         size = (info and info.size) or _SIZE

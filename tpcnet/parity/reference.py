@@ -5,7 +5,7 @@ from functools import partial
 
 import torch
 
-from tpcnet.core.pixels import Image, Runner, run_on_images
+from tpcnet.core.pixels import Image, RunBatch, run_on_images
 from tpcnet.graph import Graph
 from tpcnet.graph.session import Evaluator
 from tpcnet.model import TPCNet
@@ -14,7 +14,7 @@ from tpcnet.parity.findings import Enhance, Finding, compare, enforce
 from tpcnet.parity.probes import Case
 
 
-def reference_runner(reference: TPCNet) -> Runner:
+def reference_runner(reference: TPCNet) -> RunBatch:
     @torch.inference_mode()
     def run(batch: Image) -> Image:
         return reference(torch.from_numpy(batch)).numpy()

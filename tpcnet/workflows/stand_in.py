@@ -10,7 +10,7 @@ from functools import partial
 
 from tpcnet.backends import BACKENDS, Choice
 from tpcnet.backends.model import Model
-from tpcnet.core.pixels import Image, Runner, run_on_images, to_unit
+from tpcnet.core.pixels import Image, RunBatch, run_on_images, to_unit
 from tpcnet.core.sources import ModelSource
 from tpcnet.errors import UnavailableError
 from tpcnet.graph import Graph
@@ -41,7 +41,7 @@ def _expected(exact: Graph, source: ModelSource, cases: list[Case]) -> list[Imag
     return [to_unit(enhance(case.images)).copy() if case.is_photo else None for case in cases]
 
 
-def _fastest(exact: Graph, source: ModelSource) -> Runner:
+def _fastest(exact: Graph, source: ModelSource) -> RunBatch:
     for name in ("llvm", "openvino"):
         with contextlib.suppress(UnavailableError):
             BACKENDS[name].precisions("cpu")
