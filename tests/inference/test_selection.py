@@ -151,7 +151,7 @@ def edited(graph, tmp_path):
 @pytest.fixture
 def misreading(graph, monkeypatch):
     """Makes the llvm backend overlook every edit."""
-    monkeypatch.setattr("tpcnet.backends.llvm.runner.Program", lambda _: Program(graph))
+    monkeypatch.setattr("tpcnet.backends.llvm.code.Program", lambda _: Program(graph))
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def convert(tmp_path, monkeypatch, caplog):
         run.seen, run.bits = [], bits
         return (run.seen.append(image) or image for image in images)
 
-    enhancer = SimpleNamespace(frames=frames, runtime=SimpleNamespace(takes_only_bytes=False))
+    enhancer = SimpleNamespace(frames=frames, runner=SimpleNamespace(takes_only_bytes=False))
 
     def run(source, output):
         caplog.clear()
