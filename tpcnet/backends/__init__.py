@@ -52,6 +52,14 @@ class Backend:
 _TENSORRT = ("tensorrt", "tensorrt-cu12", "tensorrt-rtx", "tensorrt-rtx-cu12")
 # On each device, in the usual order of speed.
 _ENTRIES = (
+    Backend(
+        "cuda",
+        ("cuda",),
+        ("triton", "torch"),
+        trust=1,
+        runs_stock_graphs=False,
+        takes_gpu_arrays=True,
+    ),
     Backend("tensorrt", ("cuda",), _TENSORRT, trust=2, built_kind="engine", takes_gpu_arrays=True),
     Backend("webgpu", ("gpu",), ("onnxruntime-ep-webgpu", "onnxruntime"), trust=0),
     Backend(

@@ -1,5 +1,7 @@
 """PyTorch, on the CPU or on a CUDA GPU."""
 
+from types import ModuleType
+
 from tpcnet.backends import Choice
 from tpcnet.backends.contract import Runner
 from tpcnet.backends.model import Model
@@ -10,16 +12,23 @@ BYTES_PER_PIXEL = {"bf16": 1400, "fp16": 1200, "fp32": 2000}
 
 
 def precisions(device: str) -> tuple[str, ...]:
-    if device == "cuda" and (problem := gpu_problem()):
+    if device == "cuda":
+        require_cuda("export", "the torch backend")
+        return ("fp16", "fp32")
+    require("torch", "export", "the torch backend")
+    return ("bf16", "fp32") if cpu_has_bf16() else ("fp32",)
+
+
+def require_cuda(extra: str, purpose: str) -> ModuleType:
+    """PyTorch, if it can use a GPU here."""
+    if problem := gpu_problem():
         raise UnavailableError(f"no GPU: {problem}; use the CPU")
-    torch = require("torch", "export", "the torch backend")
-    if device == "cpu":
-        return ("bf16", "fp32") if cpu_has_bf16() else ("fp32",)
+    torch = require("torch", extra, purpose)
     if not torch.cuda.is_available():
         raise UnavailableError(
             f"PyTorch {torch.__version__} cannot use this GPU; install a CUDA build of it"
         )
-    return ("fp16", "fp32")
+    return torch
 
 
 def is_simplified(choice: Choice) -> bool:

@@ -1,0 +1,42 @@
+"""Our own GPU backend: the graph, fused into kernels that Triton compiles for this NVIDIA GPU."""
+
+import os
+import re
+from typing import TYPE_CHECKING
+
+from tpcnet.backends import Choice
+from tpcnet.backends.torch import require_cuda
+from tpcnet.errors import UnavailableError, require
+
+if TYPE_CHECKING:
+    from tpcnet.backends.contract import Runner
+    from tpcnet.backends.model import Model
+
+BYTES_PER_PIXEL = {"fp16": 400, "fp32": 750}
+_PURPOSE, _OLDEST_TRITON = "the cuda backend", (3, 6)
+
+
+def is_interpreted() -> bool:
+    """Triton's interpreter runs the kernels on the CPU, slowly, to show that they are right."""
+    return os.environ.get("TRITON_INTERPRET") == "1"
+
+
+def precisions(device: str) -> tuple[str, ...]:
+    if not is_interpreted():
+        gpu = require_cuda("fused", _PURPOSE).cuda
+        if gpu.get_device_capability() < (8, 0):
+            raise UnavailableError(
+                f"{_PURPOSE} needs SM 80 (A100, RTX 30) or later, and {gpu.get_device_name()} is "
+                "older; use --backend tensorrt"
+            )
+    require("torch", "fused", _PURPOSE)
+    version = require("triton", "fused", _PURPOSE).__version__
+    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_TRITON:
+        raise UnavailableError(f"Triton {version} is too old; install PyTorch 2.11 or later")
+    return ("fp16", "fp32")
+
+
+def load(model: "Model", choice: Choice, threads: int | None) -> "Runner":
+    from tpcnet.backends.cuda.runner import CudaRunner
+
+    return CudaRunner(model, choice)
