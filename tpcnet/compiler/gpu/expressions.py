@@ -11,7 +11,7 @@ from tpcnet.compiler.gpu import nodes as g
 from tpcnet.compiler.gpu.access import Access, Channels, Index, Pixels
 from tpcnet.compiler.gpu.fusion import NARROW, WIDEST_SUMS, Kernel
 from tpcnet.compiler.gpu.lowering import refusal
-from tpcnet.compiler.gpu.source import Source
+from tpcnet.compiler.gpu.source import Pool, Source
 from tpcnet.graph.lifting import nodes as n
 
 # With these, the lanes past a map's last channel stay finite, so that zero weights cancel them.
@@ -51,7 +51,10 @@ class Blocks:
     warps: int
     rows: int = 1  # such matrices below one another in a program, which share their loads
     channels: int = 0  # of the output in a program, or 0 for all
-    stages: int = 1  # above 1, every convolution is a loop whose loads run this far ahead
+    stages: int = 1  # how far a loop's loads run ahead
+    # How many taps are loaded before any is multiplied. With 0, the taps are a loop.
+    taps: int = 3
+    patches: int = 1  # that a program takes in turn, with weights that it loads only once
 
 
 def padded_side(channels: int) -> int:
@@ -140,7 +143,8 @@ class Expressions:
                 return self._depthwise(node, at, channels)
             case n.Resize():
                 corners, fractions = self._access.neighbours(at, node.source.level)
-                return self._between(node.source, corners, fractions, channels)
+                value = self._between(node.source, corners, fractions, channels)
+                return self._let(f"settled({value}).to(tl.float32)")
             case n.ChannelNorm():
                 return self._norm(node, at, channels)
             case g.Widened():
@@ -157,9 +161,11 @@ class Expressions:
         assert isinstance(node, g.Dense)
         return self._dense(node, at, channels)
 
-    def _vector(self, key: object, values: n.Weights, channels: Channels) -> str:
+    def _vector(
+        self, key: object, values: n.Weights, channels: Channels, pool: Pool | None = None
+    ) -> str:
         padded = np.pad(values, (0, padded_side(len(values)) - len(values)))
-        address = self._source.numbers.address(key, padded)
+        address = (pool or self._source.numbers).address(key, padded)
         return self._let(f"tl.load({address} + {self._access.lanes(channels)})")
 
     def _elementwise(self, node: n.Elementwise, at: Pixels, channels: Channels) -> str:
@@ -178,22 +184,28 @@ class Expressions:
         )
 
     def _depthwise(self, node: n.Convolution, at: Pixels, channels: Channels) -> str:
-        total = None if node.bias is None else self._vector(node, node.bias, channels)
+        """In the stored type: in FP16, one instruction serves two channels."""
+
+        def weights(key: object, values: n.Weights) -> str:
+            return self._vector(key, values, channels, self._source.matrices)
+
+        total = None if node.bias is None else weights(node, node.bias)
         for row, column in np.ndindex(node.kernel.shape[2:]):
             tap = self._access.tap(at, node.source.level, node.padding, row, column)
-            weight = self._vector((node, row, column), node.kernel[:, 0, row, column], channels)
-            term = f"{self.wide(node.source, tap, channels)} * {weight}"
-            total = self._let(f"{term} + {total}" if total else term)
-        assert total
-        return total
+            value = self.rounded(node.source, tap, channels)
+            weight = weights((node, row, column), node.kernel[:, 0, row, column])
+            total = self._let(f"{value} * {weight}" + (f" + {total}" if total else ""))
+        return self._let(f"{total}.to(tl.float32)")
 
     def _between(
         self, source: n.Node, corners: list[Pixels], fractions: list[str], channels: Channels
     ) -> str:
-        def blend(near: str, far: str, fraction: str) -> str:
-            return self._let(f"{near} + {fraction}[:, None] * ({far} - {near})")
+        """In the stored type."""
 
-        values = [self.wide(source, corner, channels) for corner in corners]
+        def blend(near: str, far: str, fraction: str) -> str:
+            return self._let(f"{near} + {fraction}.to({self.type})[:, None] * ({far} - {near})")
+
+        values = [self.rounded(source, corner, channels) for corner in corners]
         left, right = (blend(values[side], values[2 + side], fractions[0]) for side in (0, 1))
         return blend(left, right, fractions[1])
 
@@ -247,8 +259,10 @@ class Expressions:
 
     def _weights(self, matrix: str, node: n.Node, inputs: Channels, outputs: Channels) -> str:
         rows = f"({inputs.first} + tl.arange(0, {inputs.width})[:, None])"
-        lanes = self._access.lanes(outputs)
-        return self._let(f"tl.load({matrix} + {rows} * {padded_side(node.channels)} + {lanes})")
+        columns = f"({outputs.first} + tl.arange(0, {outputs.width})[None, :])"
+        load = f"tl.load({matrix} + {rows} * {padded_side(node.channels)} + {columns})"
+        is_kept = self._blocks.patches > 1 and not self._source.follows_a_loop(load)
+        return self._source.early(load) if is_kept else self._let(load)
 
     def _add_products(
         self, sums: str, node: n.Node, source: n.Node, matrix: str, at: Pixels, outputs: Channels
@@ -264,32 +278,40 @@ class Expressions:
                 raise refusal(node, "is spread over cells, and then read from elsewhere")
             at, matrix = self.cells[1], f"{matrix} + {self.cells[2]} * {tap_length}"
 
-        def add(row: Index, column: Index, first: Index) -> None:
+        def operands(row: Index, column: Index, first: Index) -> tuple[str, str]:
             inputs = Channels(first if steps > 1 else 0, width)
             tap = self._access.tap(at, source.level, dense.padding if dense else _NONE, row, column)
             if dense and dense.is_halved:
                 corners = [tap.shifted(*each) for each in product((0, 1), repeat=2)]
                 fractions = self._access.neighbours(at, source.level)[1]
-                left = f"{self._between(source, corners, fractions, inputs)}.to({self.type})"
-            else:
+                left = self._let(f"settled({self._between(source, corners, fractions, inputs)})")
+            elif is_loaded:
                 left = self.rounded(source, tap, inputs)
+            else:
+                left = self._let(f"settled({self.rounded(source, tap, inputs)})")
             own = f"{matrix} + ({row} * {columns} + {column}) * {tap_length}"
-            self.dot(left, self._weights(own, node, inputs, outputs), sums)
+            return left, self._weights(own, node, inputs, outputs)
+
+        def add(taps: list[tuple[Index, Index, Index]]) -> None:
+            # No load moves up past a product, so those that come first are in flight together.
+            for pair in [operands(*tap) for tap in taps]:
+                self.dot(*pair, sums)
 
         is_loaded = source not in self._kernel.computed or g.is_view(source)
-        if dense and dense.is_halved:  # the taps of a row share their loads
+        together = self._blocks.taps
+        if rows * columns * steps == 1 or (together and steps == 1):
+            taps: list[tuple[Index, Index, Index]] = [(*t, 0) for t in np.ndindex(rows, columns)]
+            together = len(taps) if len(taps) <= together + 1 else together
+            for first in range(0, len(taps), together):
+                add(taps[first : first + together])
+        elif together or (dense and dense.is_halved):  # the taps of a row share their loads
             with self._source.loop(rows * steps) as index:
-                for column in range(columns):
-                    add(f"({index} % {rows})", column, f"{index} // {rows} * {width}")
-        elif rows * columns * steps == 1 or (is_loaded and steps == self._blocks.stages == 1):
-            for row, column in np.ndindex(rows, columns):
-                add(row, column, 0)
+                row, first = f"({index} % {rows})", f"{index} // {rows} * {width}"
+                add([(row if rows > 1 else 0, column, first) for column in range(columns)])
         else:
             with self._source.loop(rows * columns * steps) as index:
-                tap = f"{index} // {steps}"
-                row = f"({tap} // {columns})" if rows > 1 else 0
-                column = f"({tap} % {columns})" if columns > 1 else 0
-                add(row, column, f"{index} % {steps} * {width}")
+                row, column = f"({index} // {steps * columns})", f"({index} // {steps} % {columns})"
+                add([(row if rows > 1 else 0, column if columns > 1 else 0, f"{index} % {steps} * {width}")])
 
     def _input_width(self, source: n.Node, is_halved: bool) -> int:
         """How many of its channels go into one product."""

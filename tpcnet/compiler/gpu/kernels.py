@@ -32,7 +32,7 @@ class Code:
         patches = -(-(height >> level) // down) * -(-(width >> level) // across)
         if self.kernel.statistic:
             return min(patches, -(-_MOST_PARTIAL_SUMS // self.splits))
-        return patches
+        return -(-patches // self.blocks.patches)
 
     @property
     def splits(self) -> int:
@@ -94,7 +94,13 @@ def write(kernel: Kernel, blocks: Blocks, precision: str, result: n.Node) -> Cod
     writer = _Writer(kernel, blocks, precision, result)
     source = writer.source
     arguments = [*source.buffers.values(), "partial", "matrices", "numbers", "frame", "grid"]
-    text = "\n".join([f"def {NAME}({', '.join([*arguments, *SIZES])}):", *source.lines, ""])
+    # Programs of the same pixels are neighbours, so that they find their inputs in the cache.
+    head = [
+        "image = tl.program_id(1)",
+        f"split = tl.program_id(0) % {_splits(kernel, blocks)}",
+        f"part = tl.program_id(0) // {_splits(kernel, blocks)}",
+    ]
+    text = "\n".join([f"def {NAME}({', '.join([*arguments, *SIZES])}):", *source.body(head), ""])
     weights = source.matrices.array(), source.numbers.array()
     return Code(kernel, blocks, text, list(source.buffers), *weights)
 
@@ -116,17 +122,19 @@ class _Writer:
         self._kernel, self._blocks, self._result = kernel, blocks, result
         self.source = source = Source()
         self._values, self._access = Expressions(source, kernel, blocks, precision), Access(source)
-        # Programs of the same pixels are neighbours, so that they find their inputs in the cache.
-        source.line("image = tl.program_id(1)")
-        source.line(f"split = tl.program_id(0) % {_splits(kernel, blocks)}")
-        source.line(f"patch = tl.program_id(0) // {_splits(kernel, blocks)}")
         if isinstance(kernel.statistic, g.Attention):
             self._sum_products(kernel.statistic)
         elif kernel.statistic:
             self._sum_moments(kernel.statistic)
-        else:
-            for at in self._pixels():
-                (self._store_cells if kernel.spreading else self._store)(at)
+        elif blocks.patches == 1:
+            self._store_patch("part")
+        else:  # a patch past the last lies below the image, so nothing of it is stored
+            with source.loop(blocks.patches) as turn:
+                self._store_patch(source.let(f"part * {blocks.patches} + {turn}"))
+
+    def _store_patch(self, patch: str) -> None:
+        for at in self._pixels(patch):
+            (self._store_cells if self._kernel.spreading else self._store)(at)
 
     def _counts(self) -> tuple[str, str]:
         """Of patches, down and across."""
@@ -137,12 +145,12 @@ class _Writer:
         )
         return down, across
 
-    def _pixels(self) -> list[Pixels]:
+    def _pixels(self, patch: str) -> list[Pixels]:
         let, blocks = self.source.let, self._blocks
         (down, across), count = _patch(self._kernel, blocks), self._counts()[1]
         pixel = let(f"tl.arange(0, {blocks.pixels})")
-        rows = let(f"patch // {count} * {down} + {pixel} // {across} * {blocks.rows}")
-        columns = let(f"patch % {count} * {across} + {pixel} % {across}")
+        rows = let(f"{patch} // {count} * {down} + {pixel} // {across} * {blocks.rows}")
+        columns = let(f"{patch} % {count} * {across} + {pixel} % {across}")
         return [Pixels(self._kernel.level, rows, columns, row) for row in range(blocks.rows)]
 
     def _store(self, at: Pixels) -> None:
@@ -166,7 +174,7 @@ class _Writer:
     def _store_cells(self, cells: Pixels) -> None:
         for node in self._kernel.spreading:  # what all four pixels of a cell share comes first
             for each in filter(self._kernel.computed.__contains__, node.inputs):
-                self._values.rounded(each, cells, Channels.all_of(each))
+                self.source.let(f"settled({self._values.rounded(each, cells, Channels.all_of(each))})")
         with self.source.loop(4) as place:
             at = self._access.tap(
                 cells, cells.level - 1, n.Padding(), f"({place} // 2)", f"({place} % 2)"
@@ -176,10 +184,10 @@ class _Writer:
 
     def _over_patches(self) -> str:
         """The head of a loop. Each program keeps its own sums, so their order is always the same."""
-        return "while patch < {} * {}".format(*self._counts())
+        return "while part < {} * {}".format(*self._counts())
 
     def _next_patch(self) -> None:
-        self.source.line(f"patch += tl.num_programs(0) // {_splits(self._kernel, self._blocks)}")
+        self.source.line(f"part += tl.num_programs(0) // {_splits(self._kernel, self._blocks)}")
 
     def _own_partial(self, statistic: n.Node) -> str:
         program = "(image.to(tl.int64) * tl.num_programs(0) + tl.program_id(0))"
@@ -189,7 +197,7 @@ class _Writer:
         source, side = self.source, attention.side
         gram = source.variable(f"tl.zeros([{2 * side}, {2 * side}], tl.float32)")
         with source.block(self._over_patches()):
-            for at in self._pixels():
+            for at in self._pixels("part"):
                 band = self._values.wide(
                     attention.source, at, Channels(f"split * {2 * side}", 2 * side)
                 )
@@ -211,7 +219,7 @@ class _Writer:
         zeros = f"tl.zeros([{self._blocks.pixels}], tl.float64)"
         sums, squares = source.variable(zeros), source.variable(zeros)
         with source.block(self._over_patches()):
-            for at in self._pixels():
+            for at in self._pixels("part"):
                 value, inside = self._values.thin(moments.source, at, 0), self._access.inside(at)
                 value = source.let(f"tl.where({inside}, {value}, 0.0).to(tl.float64)")
                 source.line(f"{sums} += {value}")

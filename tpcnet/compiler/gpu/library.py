@@ -32,6 +32,22 @@ def tanh(value):
 
 
 @triton.jit
+def settled(value):
+    """Hides how it was made. Otherwise Triton rearranges each of its loads for the tensor cores."""
+    if IS_INTERPRETED:
+        return value
+    else:
+        return tl.inline_asm_elementwise(
+            "mov.b32 $0, $1;",
+            "=r,r",
+            [value],
+            value.dtype,
+            is_pure=False,
+            pack=32 // value.dtype.primitive_bitwidth,
+        )
+
+
+@triton.jit
 def exact_tanh(value):
     return 1 - 2 / (1 + tl.exp(2 * value))
 

@@ -9,6 +9,7 @@ import numpy as np
 from tpcnet.graph.lifting import nodes as n
 
 _ALIGNMENT = 64  # numbers; weights start where the widest loads can
+_INDEX = "turn"  # and a number
 
 
 class Pool:
@@ -32,14 +33,14 @@ class Source:
     """Nothing but numbers comes here from a graph, so a graph cannot put code in a kernel."""
 
     def __init__(self) -> None:
-        self.lines: list[str] = []
+        self._lines, self._early = list[str](), dict[str, str]()
         self.buffers: dict[n.Node, str] = {}  # an argument for each stored map and statistic
         self.matrices, self.numbers = Pool("matrices"), Pool("numbers")  # the second is FP32
         self.known = ChainMap[object, str]()  # the variables that are in scope
         self._count = 0
 
     def line(self, text: str) -> None:
-        self.lines.append("    " * len(self.known.maps) + text)
+        self._lines.append("    " * len(self.known.maps) + text)
 
     def variable(self, expression: str) -> str:
         """A new one, which a loop may change."""
@@ -52,6 +53,20 @@ class Source:
         if expression not in self.known:
             self.known[expression] = self.variable(expression)
         return self.known[expression]
+
+    def early(self, expression: str) -> str:
+        """Computed once, before all else. It may name only arguments, `image` and `split`."""
+        if expression not in self._early:
+            self._early[expression] = f"e{len(self._early)}"
+        return self._early[expression]
+
+    @staticmethod
+    def follows_a_loop(expression: str) -> bool:
+        return _INDEX in expression
+
+    def body(self, head: list[str]) -> list[str]:
+        early = [f"{name} = {expression}" for expression, name in self._early.items()]
+        return [*(f"    {line}" for line in head + early), *self._lines]
 
     def buffer(self, node: n.Node) -> str:
         return self.buffers.setdefault(node, f"buffer{len(self.buffers)}")
@@ -66,6 +81,6 @@ class Source:
     @contextmanager
     def loop(self, count: int) -> Iterator[str]:
         self._count += 1
-        index = f"i{self._count}"
+        index = f"{_INDEX}{self._count}"
         with self.block(f"for {index} in range({count})"):
             yield index
