@@ -20,7 +20,7 @@ from tpcnet.graph.interface import input_shape
 from tpcnet.graph.statistics import Parts
 
 if TYPE_CHECKING:
-    from tpcnet.backends.tensorrt.cuda import Context
+    from tpcnet.backends.nvidia.driver import Context
 
 Pending = Callable[[], list[Array]]  # waits for a run's outputs, which are new arrays
 

@@ -2,6 +2,7 @@
 
 import contextlib
 
+from tpcnet.backends.cuda import is_interpreted
 from tpcnet.core import hardware
 from tpcnet.errors import UnavailableError
 
@@ -19,8 +20,13 @@ def facts_about(device: str) -> list[object]:
     return []
 
 
-def require_hardware(device: str) -> None:
+def require_hardware(backend: str, device: str) -> None:
     """A GPU that is only software serves a user who names its backend, and no one else."""
+    if backend == "cuda" and is_interpreted():
+        raise UnavailableError(
+            "TRITON_INTERPRET is set, so the cuda backend would run on the CPU; unset it, "
+            "or use --backend cuda to run it all the same"
+        )
     if device != "gpu":
         return
     from tpcnet.backends.webgpu import adapter

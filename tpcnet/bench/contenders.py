@@ -57,7 +57,7 @@ def usable(
         try:
             precisions = BACKENDS[name].precisions(device)
             if not backends:
-                require_hardware(device)
+                require_hardware(name, device)
         except UnavailableError as error:
             reasons[name] = f"{name} on {device} is not usable: {error}"
             on_unusable(reasons[name])

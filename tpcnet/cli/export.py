@@ -7,6 +7,7 @@ from tpcnet.cli.console import print_next, print_table, showing_progress
 from tpcnet.cli.int8 import add_int8_options
 from tpcnet.cli.options import add_checkpoint_options, arguments_for, size
 from tpcnet.graph import GRAPH_PRECISIONS
+from tpcnet.graph.traffic import Traffic
 from tpcnet.parity.gates import describe_gate
 from tpcnet.workflows.arguments import EXPORTED_GRAPH
 from tpcnet.workflows.costs import Costs
@@ -58,8 +59,17 @@ def _print_costs(costs: Costs) -> None:
     if costs.rewrites:
         print("rewrote " + ", ".join(f"{count} {kind}" for kind, count in costs.rewrites.items()))
     height, width = costs.size
-    rows = [["graph", "nodes", "splits and joins", "reductions", f"GFLOPs at {height}x{width}"]]
+    moved = ["passes over maps", "bytes/pixel", "by convolutions", f"GFLOPs at {height}x{width}"]
+    whole = [["graph", "nodes", "splits and joins", "reductions", *moved]]
+    block = [["one CG-MSA block", *moved]]
     for form, cost in costs.graphs.items():
         counts = map(str, (cost.nodes, cost.splits_and_joins, cost.reductions))
-        rows.append([form, *counts, f"{cost.gflops:.2f}"])
-    print_table(rows)
+        whole.append([form, *counts, *_cells(cost.traffic)])
+        block.append([form, *_cells(cost.block_traffic)])
+    print_table(whole)
+    print_table(block)
+
+
+def _cells(traffic: Traffic) -> list[str]:
+    counts = traffic.passes, traffic.bytes_per_pixel, traffic.by_convolutions
+    return [*(f"{count:,.0f}" for count in counts), f"{traffic.flops / 1e9:.2f}"]

@@ -81,9 +81,9 @@ class Splice:
         found = (tensor for tensor in self.proto.graph.initializer if tensor.name == name)
         return numpy_helper.to_array(next(found))
 
-    def constant(self, value: Any) -> str:
+    def constant(self, value: Any, float_type: type[np.floating] = np.float32) -> str:
         array = np.asarray(value)
-        array = array.astype(np.float32 if array.dtype.kind == "f" else np.int64)
+        array = array.astype(float_type if array.dtype.kind == "f" else np.int64)
         name = f"{self._label}.constant.{len(self.proto.graph.initializer)}"
         self.proto.graph.initializer.append(numpy_helper.from_array(array, name))
         return name

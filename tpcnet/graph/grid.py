@@ -27,7 +27,12 @@ def grid_of(corner: tuple[int, int], whole: tuple[int, int]) -> Array:
 
 def for_tiles(graph: Graph, network: Network) -> Graph:
     """Takes the whole image's statistics, and then `grid`, after the tile."""
-    resizes = {node.onnx_nodes[-1].output[0]: node for node in network.all_of(Resize)}
+    # For a GPU, a convolution of halved taps is respelled to end in a Resize.
+    resizes = {
+        node.onnx_nodes[-1].output[0]: node
+        for node in network.nodes
+        if isinstance(node, Resize) or any(isinstance(each, HalvedTaps) for each in node.inputs)
+    }
     ramps = {
         ramp.output[0]: (taps.level, axis)
         for taps in network.all_of(HalvedTaps)
@@ -40,11 +45,13 @@ def for_tiles(graph: Graph, network: Network) -> Graph:
         result = node.output[0]
         if result in ramps:  # this node divides positions by the side, to get t
             new.Identity(_ramp(new, node.input[0], *ramps[result]), result=result)
-        elif resize := resizes.get(result):
+        elif node.op_type == "Resize":
+            resize = resizes[result]
+            halves = not isinstance(resize, Resize) or resize.halves
             lines = new.Transpose(node.input[0], perm=[0, 2, 3, 1])
             # The columns are the slow axis, so they go while there are fewer rows.
-            for axis in (0, 1) if resize.halves else (1, 0):
-                lines = _resample(new, lines, resize.level, axis, resize.halves, types[result])
+            for axis in (0, 1) if halves else (1, 0):
+                lines = _resample(new, lines, resize.level, axis, halves, types[result])
             new.Transpose(lines, perm=[0, 3, 1, 2], result=result)
         else:
             new.nodes.append(node)

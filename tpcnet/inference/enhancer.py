@@ -104,8 +104,8 @@ class Enhancer:
         """H×W×3 RGB, or a batch N×H×W×3; uint8, uint16, or float in [0, 1].
 
         Returns a new array of the same shape and type. `bits` is the source's depth, where the
-        type overstates it. On TensorRT the array may live on the GPU: the call then returns once
-        the work is on `stream`, and `out` may receive the result.
+        type overstates it. With `cuda` or `tensorrt` the array may live on the GPU: the call then
+        returns once the work is on `stream`, and `out` may receive the result.
         """
         strength = self._strength(strength)
         _check_bits(bits)
@@ -134,7 +134,7 @@ class Enhancer:
         """A video's H×W×3 frames, one result for each, in order and in constant memory.
 
         With `steady`, exposure and colour follow the scene smoothly, and jump only at a cut.
-        Without it each frame stands alone, and TensorRT copies one while it computes another.
+        Without it each frame stands alone, and a GPU computes one while the next is prepared.
         """
         strength = self._strength(strength)
         _check_bits(bits)
@@ -156,7 +156,13 @@ class Enhancer:
         able = [entry.name for entry in BACKENDS.values() if entry.takes_gpu_arrays]
         if request.backend != "auto" or request.device == "cpu" or backend in able:
             return self._first
-        return self._place(replace(request, backend=able[0]))
+        reasons = []
+        for name in able:
+            try:
+                return self._place(replace(request, backend=name))
+            except UnavailableError as error:
+                reasons.append(str(error))
+        raise UnavailableError("\n".join(reasons))
 
     def _run(
         self, shape: tuple[int, ...], shallow: bool, job: Callable[[Capacity], Result]

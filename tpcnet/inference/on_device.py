@@ -27,11 +27,11 @@ def enhance_on_gpu(
     """Returns as soon as the work is on `stream`. The pixels' type decides which runner works."""
     if not (gpu := runner.gpu):
         raise ImageError(
-            f"{runner.choice} cannot read an array on the GPU; use backend='tensorrt', "
-            "or copy the array to the host"
+            f"{runner.choice} cannot read an array on the GPU; use backend='cuda' or "
+            "'tensorrt', or copy the array to the host"
         )
-    require("cuda.core", "tensorrt", "an array on the GPU")
-    from tpcnet.backends.tensorrt import arrays
+    require("cuda.core", "cuda", "an array on the GPU")
+    from tpcnet.backends.nvidia import arrays
 
     if out is not None and not is_on_gpu(out):
         raise ImageError("`out` is in host memory; pass an array on the image's GPU, or none")

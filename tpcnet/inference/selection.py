@@ -113,7 +113,7 @@ def _candidates(model: Model, request: Request) -> Iterator[Choice]:
         try:
             offered = BACKENDS[name].precisions(device)
             if request.backend == "auto" or request.is_from_auto:
-                require_hardware(device)
+                require_hardware(name, device)
         except UnavailableError as error:
             if request.is_from_auto:
                 raise

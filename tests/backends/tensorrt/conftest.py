@@ -17,7 +17,7 @@ def gpu(monkeypatch, tmp_path):
     if not hardware.gpu_problem():
         pytest.skip("the simulated GPU needs a machine without a real one")
     from tests.backends.tensorrt import simulated_driver, simulated_tensorrt
-    from tpcnet.backends.tensorrt import cuda
+    from tpcnet.backends.nvidia import driver
 
     def install(name):
         trt = simulated_tensorrt.library(name, simulated)
@@ -29,7 +29,7 @@ def gpu(monkeypatch, tmp_path):
     install("tensorrt_rtx")
     monkeypatch.setitem(sys.modules, "tensorrt", None)
     monkeypatch.setenv("TPCNET_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(cuda, "driver", simulated)
+    monkeypatch.setattr(driver, "driver", simulated)
     monkeypatch.setattr(hardware, "_driver", simulated.as_library)
     hardware.gpu_problem.cache_clear()
     yield simulated
@@ -51,7 +51,7 @@ class OnGpu:
 @pytest.fixture
 def to_gpu(gpu, monkeypatch):
     from tests.backends.tensorrt.simulated_driver import PRIMARY_CONTEXTS
-    from tpcnet.backends.tensorrt import arrays
+    from tpcnet.backends.nvidia import arrays
 
     def copy(array, device=0):
         gpu.contexts.append(PRIMARY_CONTEXTS[device])

@@ -29,11 +29,12 @@ def precisions(device: str) -> tuple[str, ...]:
                 f"{_PURPOSE} needs SM 80 (A100, RTX 30) or later, and {gpu.get_device_name()} is "
                 "older; use --backend tensorrt"
             )
+        require("cuda.bindings.driver", "fused", _PURPOSE)
     require("torch", "fused", _PURPOSE)
     version = require("triton", "fused", _PURPOSE).__version__
     if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_TRITON:
         raise UnavailableError(f"Triton {version} is too old; install PyTorch 2.11 or later")
-    return ("fp16", "fp32")
+    return ("fp16",) if is_interpreted() else ("fp16", "fp32")  # there a race would take hours
 
 
 def load(model: "Model", choice: Choice, threads: int | None) -> "Runner":

@@ -52,7 +52,7 @@ class CudaRunner(Runner):
             self._device = torch.device("cpu")
             self._codes = len(tuning.SIZES) * [tuning.untuned(self.plan)]
         else:
-            from tpcnet.backends.tensorrt.cuda import Context
+            from tpcnet.backends.nvidia.driver import Context
 
             self._device = torch.device("cuda", torch.cuda.current_device())
             self._stream = torch.cuda.Stream()

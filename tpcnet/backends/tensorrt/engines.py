@@ -11,10 +11,10 @@ from types import ModuleType
 
 from tpcnet.backends.adapter import Session
 from tpcnet.backends.contract import LastRun
+from tpcnet.backends.nvidia.driver import Context
 from tpcnet.backends.recent import RecentShapes, Shape
 from tpcnet.backends.tensorrt import BYTES_PER_PIXEL
 from tpcnet.backends.tensorrt.builder import build_engine
-from tpcnet.backends.tensorrt.cuda import Context
 from tpcnet.backends.tensorrt.engine_file import Engine
 from tpcnet.backends.tensorrt.loaded import LoadedEngine, compiled_shapes
 from tpcnet.backends.tensorrt.profile import Profile, profile_serving

@@ -2,6 +2,7 @@
 
 from onnx import TensorProto
 
+from tpcnet.backends.gpu_graph import lightened
 from tpcnet.backends.tensorrt.target import Target
 from tpcnet.backends.tensorrt.unflattened import unflattened
 from tpcnet.graph import Graph, scope_of
@@ -14,7 +15,7 @@ def for_engine(graph: Graph, precision: str, target: Target) -> Graph:
     graph = for_gpu(graph, precision)
     if graph.info.form != "simplified":
         return graph
-    return unflattened(graph, grams_in_half=target.is_turing and graph.has_half)
+    return lightened(unflattened(graph, grams_in_half=target.is_turing and graph.has_half), graph)
 
 
 def without_fp32_matmul(graph: Graph) -> Graph:

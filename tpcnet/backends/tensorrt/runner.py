@@ -6,7 +6,7 @@ from tpcnet.backends import Choice
 from tpcnet.backends.adapter import OnnxRunner
 from tpcnet.backends.contract import Memory, Pending, Task
 from tpcnet.backends.model import Model
-from tpcnet.backends.tensorrt.cuda import Context
+from tpcnet.backends.nvidia.driver import Context
 from tpcnet.backends.tensorrt.engines import BuiltOnDemand, EngineSession, FromFile
 from tpcnet.backends.tensorrt.lowering import for_engine
 from tpcnet.backends.tensorrt.profile import Profile

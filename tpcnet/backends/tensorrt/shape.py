@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from tpcnet.backends.tensorrt.cuda import Context, Resources, call
+from tpcnet.backends.nvidia.driver import Context, Resources, call
 from tpcnet.backends.tensorrt.library import failure
 from tpcnet.backends.tensorrt.loaded import LoadedEngine
 from tpcnet.backends.tensorrt.target import is_rtx

@@ -46,6 +46,6 @@ def target_for(trt: ModuleType, capabilities: Sequence[int] = ()) -> Target:
 
 def _own_capability() -> int:
     require("cuda.bindings.driver", "tensorrt-rtx", "building for this GPU")
-    from tpcnet.backends.tensorrt.cuda import current_capability
+    from tpcnet.backends.nvidia.driver import current_capability
 
     return current_capability()

@@ -6,13 +6,13 @@ import logging
 from tpcnet.backends import Choice
 from tpcnet.backends.adapter import OnnxRunner
 from tpcnet.backends.contract import Runner
+from tpcnet.backends.gpu_graph import for_gpu_runtime
 from tpcnet.backends.model import Model
 from tpcnet.backends.webgpu.adapters import Adapter, adapter
 from tpcnet.backends.webgpu.lowering import respelled
 from tpcnet.backends.webgpu.provider import computes_in_fp16
 from tpcnet.backends.webgpu.session import WebGpuSession
 from tpcnet.errors import UnavailableError
-from tpcnet.graph.half import for_gpu
 
 __all__ = ["BYTES_PER_PIXEL", "Adapter", "adapter", "load", "precisions"]
 
@@ -38,7 +38,7 @@ def load(model: Model, choice: Choice, threads: int | None) -> Runner:
         model,
         choice,
         lambda graph: WebGpuSession(respelled(graph)),
-        lower=lambda graph: for_gpu(graph, choice.precision),
+        lower=lambda graph: for_gpu_runtime(graph, choice.precision),
     )
 
 

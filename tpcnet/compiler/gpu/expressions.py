@@ -311,7 +311,15 @@ class Expressions:
         else:
             with self._source.loop(rows * columns * steps) as index:
                 row, column = f"({index} // {steps * columns})", f"({index} // {steps} % {columns})"
-                add([(row if rows > 1 else 0, column if columns > 1 else 0, f"{index} % {steps} * {width}")])
+                add(
+                    [
+                        (
+                            row if rows > 1 else 0,
+                            column if columns > 1 else 0,
+                            f"{index} % {steps} * {width}",
+                        )
+                    ]
+                )
 
     def _input_width(self, source: n.Node, is_halved: bool) -> int:
         """How many of its channels go into one product."""

@@ -174,7 +174,9 @@ class _Writer:
     def _store_cells(self, cells: Pixels) -> None:
         for node in self._kernel.spreading:  # what all four pixels of a cell share comes first
             for each in filter(self._kernel.computed.__contains__, node.inputs):
-                self.source.let(f"settled({self._values.rounded(each, cells, Channels.all_of(each))})")
+                self.source.let(
+                    f"settled({self._values.rounded(each, cells, Channels.all_of(each))})"
+                )
         with self.source.loop(4) as place:
             at = self._access.tap(
                 cells, cells.level - 1, n.Padding(), f"({place} // 2)", f"({place} % 2)"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from cuda.core.utils import StridedMemoryView
 
-from tpcnet.backends.tensorrt.cuda import Context, device_holding
+from tpcnet.backends.nvidia.driver import Context, device_holding
 from tpcnet.errors import ImageError
 
 _DEFAULT_STREAM = 1  # how both protocols, and the driver, spell the legacy default stream
