@@ -19,6 +19,7 @@ class Cluster:
     device: torch.device
     rank: int = 0
     size: int = 1
+    launched: bool = False  # by `torchrun`
 
     @property
     def leads(self) -> bool:
@@ -46,6 +47,6 @@ def join_cluster(device_name: str) -> Iterator[Cluster]:
         return
     dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
     try:
-        yield Cluster(device, dist.get_rank(), dist.get_world_size())
+        yield Cluster(device, dist.get_rank(), dist.get_world_size(), launched=True)
     finally:
         dist.destroy_process_group()

@@ -14,11 +14,14 @@ class Job:
     output: Path
     recipe: Recipe = field(default_factory=Recipe)
     config: ModelConfig = field(default_factory=ModelConfig)
+    photos: list[Path] = field(default_factory=list)  # folders of unpaired ones
     init: Path | None = None
     init_model: TPCNet | None = None
     device: str = "auto"
     precision: str = "auto"
     compiled: bool = True
+    cuda_graph: bool = True
+    wall_clock: bool = False  # whether the recipe's minutes count all that the run does
     validations: int = 5
     checkpoint_seconds: float = 60
     pause_after_minutes: float | None = None

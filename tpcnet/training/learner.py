@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -17,9 +18,11 @@ from tpcnet.errors import TPCNetError, UnavailableError
 from tpcnet.model import TPCNet
 from tpcnet.model.attention import CrossGuidedAttention
 from tpcnet.model.blocks import DualBlock, GuidedBlock
+from tpcnet.model.invariant import ColourInvariant
 from tpcnet.training.losses import Loss, PeakWatch
 from tpcnet.training.optimiser import Optimiser
 from tpcnet.training.recipe import Recipe
+from tpcnet.training.replay import Replayed
 
 
 def fresh_model(config: ModelConfig, seed: int) -> TPCNet:
@@ -63,7 +66,7 @@ def _explained_failures() -> Iterator[None]:
 
 class Learner:
     def __init__(
-        self, model: TPCNet, recipe: Recipe, device: torch.device, *, bf16: bool, compiled: bool
+        self, model: TPCNet, recipe: Recipe, device: torch.device, *, bf16: bool, compiled: bool, cuda_graph: bool = False,
     ) -> None:
         self.recipe, self._device, self._bf16 = recipe, device, bf16
         for module in model.modules():
@@ -71,36 +74,51 @@ class Learner:
                 module.temperature.detach().clamp_(min=recipe.first_temperature)
         self.model = model.to(device, memory_format=torch.channels_last).train()  # type: ignore[call-overload]
         self.average: TPCNet = copy.deepcopy(self.model).requires_grad_(False).eval()
-        self._optimiser = Optimiser(self.model, recipe)
+        self._optimiser = Optimiser(self.model, recipe, cuda_graph)
         self._loss = Loss(recipe, model.colour_space).to(device)
         self._peaks = PeakWatch(self.model) if recipe.peak_penalty else None
-        if compiled:
-            # Block by block: encoder and decoder share kernels, and the invariant's filter can
-            # change size without a new compilation.
-            for module in list(self.model.modules()):
-                if isinstance(module, DualBlock | GuidedBlock):
+        for module in list(self.model.modules()):
+            if isinstance(module, DualBlock | GuidedBlock):
+                if compiled or device.type == "cuda":
                     module.set_submodule("attention.pairs", SlicedPairs())
+                # Block by block: encoder and decoder share kernels, and the invariant's filter can
+                # change size without a new compilation.
+                if compiled:
                     module.compile(dynamic=False)
+            elif isinstance(module, ColourInvariant) and cuda_graph:
+                module.eval()  # its filter keeps its size: following sigma reads it on the host
         self._forward: nn.Module = self.model
         if torch.distributed.is_initialized():
             self._forward = DistributedDataParallel(self.model)
+        self._current, self._averaged = (
+            list(each.parameters()) for each in (self.model, self.average)
+        )
+        self._derive = Replayed(self._loss_and_gradients) if cuda_graph else self._loss_and_gradients
 
     def step(self, dark: Tensor, lit: Tensor, index: int, learning_rate: float) -> float:
         """Learn from one batch. Returns its loss, or NaN if it overflowed and was passed over."""
-        dark, lit = (batch.contiguous(memory_format=torch.channels_last) for batch in (dark, lit))
+        batch = [images.contiguous(memory_format=torch.channels_last) for images in (dark, lit)]
         with torch._dynamo.config.patch(recompile_limit=32), _explained_failures():
-            with torch.autocast(self._device.type, torch.bfloat16, self._bf16):
-                output = self._forward(dark, clamp=False)
-            loss = self._loss(output.float(), lit)
-            if self._peaks:
-                loss = loss + self.recipe.peak_penalty * self._peaks.take()
-            loss.backward()
+            loss, *gradients = self._derive(batch)
+        for parameter, gradient in zip(self._current, gradients, strict=True):
+            parameter.grad = gradient
+        value = float(loss)  # read now, so that the next step need not wait for the optimiser
         if not self._optimiser.step(learning_rate):
             return float("nan")
         decay = min(self.recipe.ema_decay, (1 + index) / (10 + index))
-        averaged, current = list(self.average.parameters()), list(self.model.parameters())
-        get_ema_multi_avg_fn(decay)(averaged, current, None)
-        return float(loss.detach())
+        get_ema_multi_avg_fn(decay)(self._averaged, self._current, None)
+        return value
+
+    def _loss_and_gradients(self, batch: list[Tensor]) -> list[Tensor]:
+        dark, lit = batch
+        self.model.zero_grad()
+        with torch.autocast(self._device.type, torch.bfloat16, self._bf16, cache_enabled=False):
+            output = self._forward(dark, clamp=False)
+        loss = self._loss(output.float(), lit)
+        if self._peaks:
+            loss = loss + self.recipe.peak_penalty * self._peaks.take()
+        loss.backward()
+        return [loss.detach(), *(cast(Tensor, parameter.grad) for parameter in self._current)]
 
     def tensors(self) -> dict[str, dict[str, Tensor]]:
         return {

@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict
+from pathlib import Path
 from statistics import fmean, median
 from typing import Any
 
@@ -15,14 +16,14 @@ import filelock
 from tpcnet.core.config import SIDE_MULTIPLE, ModelConfig
 from tpcnet.core.files import check_output, sha256
 from tpcnet.errors import TPCNetError
-from tpcnet.media.pairs import Pair, find_pairs
+from tpcnet.media.pairs import Pair, find_pairs, photos_under
 from tpcnet.model import save_checkpoint
 from tpcnet.training.balance import balanced
 from tpcnet.training.cluster import Cluster, join_cluster
-from tpcnet.training.data.chance import Chance
+from tpcnet.training.data.archive import unpacking
+from tpcnet.training.data.batches import Batches
 from tpcnet.training.data.scenes import hold_out
 from tpcnet.training.data.store import PairStore
-from tpcnet.training.data.variety import vary
 from tpcnet.training.job import Job
 from tpcnet.training.learner import Learner, fresh_model, has_fast_bf16
 from tpcnet.training.progress import Progress, TrainingResult
@@ -46,24 +47,27 @@ def train(job: Job, on_step: Callable[[Progress], None] = lambda _: None) -> Tra
         check_output(job.weights_path(name), [job.init] if job.init else [])
         if job.weights_path(name).exists() and not job.state_path.exists():
             raise TPCNetError(f"{job.output} already holds weights; choose another folder with -o")
-    sets = [find_pairs(root, "train") for root in job.data]
-    with join_cluster(job.device) as cluster, ExitStack() as stack:
+    with ExitStack() as stack:
+        on_disk = stack.enter_context(unpacking())
+        sets = [find_pairs(on_disk(root), "train") for root in job.data]
+        photos = [Pair(path, path) for root in job.photos for path in photos_under(on_disk(root))]
+        cluster = stack.enter_context(join_cluster(job.device))
         if cluster.leads:
             job.output.mkdir(parents=True, exist_ok=True)
             try:
                 stack.enter_context(filelock.FileLock(job.output / ".lock", timeout=0))
             except filelock.Timeout as error:
                 raise TPCNetError(f"another run is writing to {job.output}; stop it") from error
-        progress = _Run(job, sets, cluster).until_done(started, on_step)
+        progress = _Run(job, sets, photos, cluster).until_done(started, on_step)
     last, best = job.weights_path("last"), job.weights_path("best")
     return TrainingResult(last, best if best.exists() else None, progress, cluster.leads)
 
 
 class _Run:
-    def __init__(self, job: Job, sets: list[list[Pair]], cluster: Cluster) -> None:
+    def __init__(self, job: Job, sets: list[list[Pair]], photos: list[Pair], cluster: Cluster) -> None:
         self.job, self.cluster, self.recipe = job, cluster, job.recipe
         self.origin = {
-            "data": [_fingerprint(pairs) for pairs in sets],
+            "data": [_fingerprint(pairs) for pairs in (*sets, photos) if pairs],
             "first weights": job.init and sha256(job.init.read_bytes()),
             "number of processes": cluster.size,
         }
@@ -78,14 +82,17 @@ class _Run:
             for index, (root, (_, held)) in enumerate(zip(job.data, cuts, strict=True))
             if held
         }
-        self.store = PairStore([kept for kept, _ in cuts], cluster.device, self.recipe)
+        kept_photos, self.held_photos = _hold_out_photos(photos, self.recipe.validation_share)
+        self.store = PairStore([kept for kept, _ in cuts], cluster.device, self.recipe, kept_photos)
+        self.batches = Batches(self.store, self.recipe, cluster)
         self.steps_per_epoch = math.ceil(len(self.store) / (self.recipe.batch * cluster.size))
 
         # FP16 is no substitute: the network's sums over a whole crop can overflow it.
         bf16 = job.precision == "bf16" or (
             job.precision == "auto" and has_fast_bf16(cluster.device)
         )
-        self.learner = Learner(model, self.recipe, cluster.device, bf16=bf16, compiled=job.compiled)
+        cuda_graph = job.cuda_graph and cluster.device.type == "cuda" and not cluster.launched
+        self.learner = Learner(model, self.recipe, cluster.device, bf16=bf16, compiled=job.compiled, cuda_graph=cuda_graph)
         self.progress = saved.progress if saved else Progress()
         if saved:
             with explaining_damaged_state(job.state_path):
@@ -102,6 +109,8 @@ class _Run:
                 "BF16" if bf16 else "FP32",
                 self.progress.step,
             )
+            if photos:
+                log.info("and on %d photos, with %d held out", len(kept_photos), len(self.held_photos))
 
     def until_done(self, started: float, on_step: Callable[[Progress], None]) -> Progress:
         job, progress = self.job, self.progress
@@ -112,6 +121,7 @@ class _Run:
         losses: deque[float] = deque(maxlen=_LOSS_WINDOW)
         last_saved = last_step = time.monotonic()
         overflows, paused, warm = 0, False, False
+        closing = 0.0  # how long the last validation and save took, as the final ones will
         while not (progress.finished or paused):
             loss = self._step()
             overflows = overflows + 1 if math.isnan(loss) else 0
@@ -129,7 +139,8 @@ class _Run:
                 progress.seconds += now - last_step
             warm = True
             last_step = now
-            plan = self._planned_steps(durations), now > deadline
+            spent = now - started + closing if job.wall_clock else progress.seconds
+            plan = self._planned_steps(durations, spent), now > deadline
             progress.total_steps, paused = self.cluster.agree(plan)
             if not self.cluster.leads:
                 continue
@@ -146,25 +157,22 @@ class _Run:
                 self._save()
                 last_saved = now
                 last_step = time.monotonic()  # nor is validating or saving
+                closing = last_step - now
         return progress
 
     def _step(self) -> float:
-        recipe, progress, cluster = self.recipe, self.progress, self.cluster
-        chance = Chance(recipe.batch, cluster.device, recipe.seed, progress.step, cluster.rank)
-        made = chance.happens(recipe.made_share if recipe.vary_scenes else 0)
-        dark, lit = self.store.crops(chance, lit_only=made)
-        if recipe.vary_scenes:
-            dark, lit = vary(dark, lit, chance, made)
+        recipe, progress = self.recipe, self.progress
+        dark, lit = self.batches.at(progress.step)
         rate = recipe.rate_at(progress.step, progress.total_steps, self.steps_per_epoch)
         progress.step += 1
         return self.learner.step(dark, lit, progress.step, rate)
 
-    def _planned_steps(self, durations: deque[float]) -> int:
+    def _planned_steps(self, durations: deque[float], spent: float) -> int:
         """With a time budget, as many as fit."""
         progress = self.progress
         if self.recipe.minutes is None:
             return progress.total_steps
-        remaining = 60 * self.recipe.minutes - progress.seconds
+        remaining = 60 * self.recipe.minutes - spent
         if not durations or (remaining > 0 and len(durations) < 5):
             return max(progress.total_steps, progress.step + 1)
         return progress.step + max(0, int(remaining / median(durations)))
@@ -173,10 +181,10 @@ class _Run:
         job, progress = self.job, self.progress
         previous = progress.validations[-1]["step"] if progress.validations else 0
         due = (progress.step - previous) * job.validations >= progress.total_steps
-        if not (self.held_out and (due or progress.finished)):
+        if not ((self.held_out or self.held_photos) and (due or progress.finished)):
             return False
         average = self.learner.average.eval()
-        scores = validate(average, self.held_out, self.recipe.max_side, job.output / "samples.jpg")
+        scores = validate(average, self.held_out, self.held_photos, self.recipe.max_side, job.output / "samples.jpg")
         report = ", ".join(f"{label} {score:.2f} dB" for label, score in scores.items())
         log.info("step %d, held out: %s", progress.step, report)
         progress.validations.append({"step": progress.step} | scores)
@@ -214,6 +222,11 @@ class _Run:
                 f"{self.job.output} holds a run that differs in {', '.join(changed)}; "
                 "repeat its command to resume it, or choose another folder with -o"
             )
+
+
+def _hold_out_photos(photos: list[Pair], share: float) -> tuple[list[Path], list[Path]]:
+    kept, held = hold_out(photos, share) if photos else ([], [])
+    return [pair.lit for pair in kept], [pair.lit for pair in held]
 
 
 def _dark_score(scores: dict[str, float]) -> float:

@@ -18,7 +18,7 @@ _PLANE_RANGES: dict[type, tuple[float, ...]] = {Lab: (100.0,), HSV: (2 * torch.p
 
 def laplacian(images: Tensor) -> Tensor:
     """The finest level of a Laplacian pyramid."""
-    taps = torch.tensor(_EDGE_TAPS)
+    taps = torch.stack([images.new_full((), tap) for tap in _EDGE_TAPS])  # no copy from the host
 
     def smooth(level: Tensor) -> Tensor:
         return blur(F.pad(level, (2, 2, 2, 2), mode="replicate"), taps)
@@ -60,17 +60,20 @@ class PeakWatch:
 
 
 class Loss(nn.Module):
+    ranges: Tensor
+
     def __init__(self, recipe: Recipe, space: ColourSpace) -> None:
         super().__init__()
         self.recipe, self.space = recipe, space
         self.perceptual = PerceptualLoss() if recipe.perceptual else None
+        # Planes are brought to a range of about 1, so that one weight serves every space.
+        ranges = torch.tensor(_PLANE_RANGES.get(type(space), (1.0,)))
+        self.register_buffer("ranges", ranges[:, None, None])
 
     def forward(self, output: Tensor, target: Tensor) -> Tensor:
-        space = self.space
+        space, ranges = self.space, self.ranges
         # Only the linear colour spaces are defined outside [0, 1].
         in_range = output if isinstance(space, YCbCr | RGB) else output.clamp(1e-4, 1)
-        # Planes are brought to a range of about 1, so that one weight serves every space.
-        ranges = output.new_tensor(_PLANE_RANGES.get(type(space), (1.0,)))[:, None, None]
         in_planes = self._distance(space(in_range) / ranges, space(target).detach() / ranges)
         red, green, blue = (output - target).unbind(1)
         tint = self.recipe.tint * (green - (red + blue) / 2).abs().mean()

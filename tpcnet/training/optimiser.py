@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from tpcnet.training.muon import Muon
 from tpcnet.training.recipe import Recipe
 
 _SMALLEST_MATRIX_SIDE = 8  # below it lie depthwise kernels and the layers that touch pixels
@@ -15,7 +16,7 @@ def _as_matrix(kernel: Tensor) -> Tensor:
 
 
 class Optimiser:
-    def __init__(self, model: nn.Module, recipe: Recipe) -> None:
+    def __init__(self, model: nn.Module, recipe: Recipe, cuda_graph: bool) -> None:
         self._clip = recipe.gradient_clip
         self._parameters = list(model.parameters())
         self._kernels = {
@@ -33,12 +34,7 @@ class Optimiser:
             torch.optim.Adam(others, betas=betas, fused=True)
         ]
         if self._kernels:
-            muon = torch.optim.Muon(
-                list(self._kernels.values()),
-                weight_decay=recipe.weight_decay,
-                adjust_lr_fn="match_rms_adamw",
-            )
-            self._parts.append(muon)
+            self._parts.append(Muon(list(self._kernels.values()), recipe.weight_decay, cuda_graph))
 
     def step(self, learning_rate: float) -> bool:
         """Apply and clear the gradients. Says False, and changes nothing, if they overflowed."""

@@ -48,6 +48,8 @@ class Recipe:
     vary_scale: bool = True
     vary_scenes: bool = True
     made_share: float = 0.4  # of samples that are made from the well-lit photo alone
+    photo_share: float = 0.4  # of samples that are made from unpaired photos, if there are any
+    vary_footage: bool = False  # fades, greyscale and video compression
     upright: bool = False  # only mirror, so that the network may learn that light comes from above
     crop_draws: int = 1  # each crop is the one, of this many, that is most like its whole photo
     exposure_spread: float | None = None  # see `evening_gains`
@@ -75,17 +77,19 @@ _POLISH = Recipe(
     made_share=0.25,
     first_temperature=3.0,
 )
+_FINISH = replace(
+    _POLISH,
+    learning_rate=1e-3,
+    decay_share=0.85,
+    upright=True,
+    crop_draws=6,
+    exposure_spread=0.08,
+)
+# Not offered any more, but runs that were started with them still resume.
+RETIRED_PRESETS = {"polish": _POLISH, "finish": _FINISH}
 PRESETS = {
     "general": Recipe(),
-    "polish": _POLISH,
-    "finish": replace(
-        _POLISH,
-        learning_rate=1e-3,
-        decay_share=0.85,
-        upright=True,
-        crop_draws=6,
-        exposure_spread=0.08,
-    ),
+    "shipped": replace(_FINISH, batch=16, crop=192, warmup_steps=100, vary_footage=True),
     "finetune": Recipe(epochs=100, learning_rate=4e-4, warmup_steps=30, vary_scenes=False),
     "paper": Recipe(
         batch=8,

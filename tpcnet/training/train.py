@@ -11,7 +11,7 @@ from tpcnet.core.files import StrPath
 from tpcnet.core.sources import DEFAULT_CHECKPOINT
 from tpcnet.errors import TPCNetError, require_training_tools
 from tpcnet.training.progress import Progress, TrainingResult
-from tpcnet.training.recipe import PRESETS, Recipe
+from tpcnet.training.recipe import PRESETS, RETIRED_PRESETS, Recipe
 from tpcnet.workflows.arguments import (
     Paths,
     as_count,
@@ -33,7 +33,7 @@ _weight, _share = partial(as_number, zero=True), partial(as_number, zero=True, m
 _CHECKS: dict[str, Callable[[str, Any], Any]] = {
     **dict.fromkeys(("steps", "epochs", "batch", "crop", "max_side"), as_count),
     **dict.fromkeys(("minutes", "learning_rate"), as_number),
-    **dict.fromkeys(("validation_share", "made_share"), _share),
+    **dict.fromkeys(("validation_share", "made_share", "photo_share"), _share),
     **dict.fromkeys(("ssim", "edge", "perceptual", "tint", "peak_penalty"), _weight),
     "seed": partial(as_count, least=0),
 }
@@ -43,18 +43,21 @@ def train(
     data: Paths,
     output: StrPath = DEFAULT_RUN,
     *,
+    photos: Paths | None = None,
     preset: str | None = None,
     init: StrPath | None = None,
     without: str | Iterable[str] = (),
     minutes: float | None = None,
     steps: int | None = None,
     epochs: int | None = None,
+    wall_clock: bool = False,
     pause_after: float | None = None,
     save_every: float = 60,
     validations: int = 5,
     device: str = "auto",
     precision: str = "auto",
     compile: bool = True,
+    cuda_graph: bool = True,
     batch: int | None = None,
     crop: int | None = None,
     learning_rate: float | None = None,
@@ -62,6 +65,7 @@ def train(
     max_side: int | None = None,
     validation_share: float | None = None,
     made_share: float | None = None,
+    photo_share: float | None = None,
     ssim: float | None = None,
     edge: float | None = None,
     perceptual: float | None = None,
@@ -73,6 +77,7 @@ def train(
 ) -> TrainingResult:
     """Trains or fine-tunes on paired folders: `tpcnet train`. The same call resumes a stopped run.
 
+    `photos` are folders of unpaired photos, whose shadows the network learns to lift.
     `init` is a checkpoint, or "default" for the shipped one. The options from `batch` to
     `peak_penalty` change the preset. `pause_after` is in minutes, and `save_every` in seconds.
     Under torchrun, only the first process calls `on_step` and writes files.
@@ -86,10 +91,15 @@ def train(
         raise TPCNetError("a checkpoint fixes the network's parts; leave out --without or --init")
     if output_gain is not None and init is None:
         raise TPCNetError("--output-gain describes a checkpoint; give it with --init")
+    if wall_clock and minutes is None:
+        raise TPCNetError("--wall-clock says how minutes are counted; give it with --minutes")
     first = DEFAULT_CHECKPOINT if init == "default" else init
     source = None if first is None else as_source("init", first, colour_space, output_gain)
     settings: dict[str, Any] = {
         "output": as_path("output", output),
+        "photos": [] if photos is None else as_paths("photos", photos),
+        "wall_clock": bool(wall_clock),
+        "cuda_graph": bool(cuda_graph),
         "config": ModelConfig(colour_space or "ycbcr", without=parts),
         "device": one_of("device", device, TRAINING_DEVICES),
         "precision": one_of("precision", precision, TRAINING_PRECISIONS),
@@ -116,4 +126,6 @@ def _recipe(preset: str, changes: dict[str, Any]) -> Recipe:
         raise TPCNetError("give only one of minutes, steps and epochs")
     if given.get("made_share"):
         given["vary_scenes"] = True
+    if isinstance(preset, str) and preset in RETIRED_PRESETS:
+        return replace(RETIRED_PRESETS[preset], **given)
     return replace(PRESETS[one_of("preset", preset, PRESETS)], **given)

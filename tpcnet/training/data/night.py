@@ -10,8 +10,10 @@ from tpcnet.training.data.exposure import expose
 _WELL_LIT_KEY = 0.35  # the log-average brightness from which a scene is left alone
 _LARGEST_GAIN = 6.0  # more would turn a night sky grey
 _BLACK = 0.03
-_OPEN_SHADOW = 0.28  # what the darkest quarter of a scene is lifted to
-_LARGEST_FILL = 3.5  # more would flatten the tones between shadow and sky
+_SHADOW_SHARE = 0.22  # a scene is judged by the brightness under which this much of it lies
+_DEEP_SHADOW, _NATURAL_SHADOW = 0.14, 0.26  # from the full lift to none: sun needs its shadows
+_OPEN_SHADOW = 0.4  # over that brightness, it gives the gain at black
+_LARGEST_FILL = 3.0  # more would flatten the tones between shadow and sky
 _FILL_REACH = 0.25  # the brightness at which the fill has faded to 1/e
 
 
@@ -39,7 +41,7 @@ def light_unevenly(lit: Tensor, chance: Chance) -> Tensor:
     clouds = chance.happens(0.5) * chance.uniform(0, 1) * (lit - lit.mean((2, 3), True)).flip(2)
     sky = torch.where(dusk, chance.uniform(0.35, 1.1) + clouds, night_sky)
     sky = sky * (chance.uniform(0, 0.2) * smooth_noise(chance, side, 5)).exp()
-    sky = sky * _warm(chance.uniform(-0.5, 0.3))
+    sky = sky * _warm(chance.uniform(-0.5, 0.3) * torch.where(dusk, 1, 2))
     skyline = chance.uniform(-0.5, 1) + 1.4 * lower + 0.25 * smooth_noise(chance, side, 16)
     covered = patches(chance, side, 4, skyline)
     scene = torch.lerp(scene, sky, (dusk | chance.happens(0.7)) * covered)
@@ -53,8 +55,10 @@ def lift_shadows(scene: Tensor) -> Tensor:
     gain = (_WELL_LIT_KEY / key.clamp(min=1e-3)).clamp(1, _LARGEST_GAIN)
     # A bright sky raises the key, though the street under it is no lighter. More gain would bleach
     # the sky, so the rest of the lift goes to the shadows alone.
-    shadow = quantile(scene.mean(1), 0.25).clamp(min=1e-3)
+    shadow = quantile(scene.mean(1), _SHADOW_SHARE).clamp(min=1e-3)
     fill = ((_OPEN_SHADOW / shadow).clamp(max=_LARGEST_GAIN) / gain).clamp(1, _LARGEST_FILL)
+    need = ((_NATURAL_SHADOW - shadow) / (_NATURAL_SHADOW - _DEEP_SHADOW)).clamp(0, 1)
+    gain, fill = gain**need, fill**need
 
     def curve(tones: Tensor) -> Tensor:
         tones = expose(tones, gain, 1.2)

@@ -21,6 +21,10 @@ def add_noise(image: Tensor, strength: Tensor, chance: Chance) -> Tensor:
     return image + strength * (0.1 + 6 * image).clamp(max=1).sqrt() * noise
 
 
+def in_levels(image: Tensor, levels: int = 255) -> Tensor:
+    return (image.clamp(0, 1) * levels).round() / levels
+
+
 def compress(image: Tensor, quality: Tensor) -> Tensor:
     """JPEG's loss: 8×8 cosine coefficients, rounded more coarsely at higher frequencies."""
     index = torch.arange(_BLOCK, device=image.device)

@@ -1,6 +1,7 @@
 """All training photos in one tensor on the device, and whole batches of crops cut from it."""
 
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +36,17 @@ def load_rgb(path: Path, max_side: int | None) -> NDArray[Any]:
 class PairStore:
     """Each data set is drawn from equally often, however many pairs it has."""
 
-    def __init__(self, sets: list[list[Pair]], device: torch.device, recipe: Recipe) -> None:
+    def __init__(
+        self,
+        sets: list[list[Pair]],
+        device: torch.device,
+        recipe: Recipe,
+        unpaired: Sequence[Path] = (),
+    ) -> None:
         self._recipe, max_side = recipe, recipe.max_side
-        pairs = [pair for data_set in sets for pair in data_set]
+        paired = [pair for data_set in sets for pair in data_set]
+        pairs = [*paired, *(Pair(path, path) for path in unpaired)]
+        self._pair_count, self.has_unpaired = len(paired), bool(unpaired)
         paths = list(dict.fromkeys(path for pair in pairs for path in (pair.dark, pair.lit)))
         sizes = {path: _capped_size(photo_size(path), max_side) for path in paths}
         ends = np.cumsum([height * width for height, width in sizes.values()]).tolist()
@@ -57,22 +66,24 @@ class PairStore:
         self._table = torch.tensor(rows, device=device)
         weights = [1 / len(data_set) for data_set in sets for _ in data_set]
         self._weights = torch.tensor(weights, device=device)
-        uses = Counter(pair.lit for pair in pairs)
-        self._lit_weights = torch.tensor([1 / uses[pair.lit] for pair in pairs], device=device)
+        uses = Counter(pair.lit for pair in paired)
+        self._lit_weights = torch.tensor([1 / uses[pair.lit] for pair in paired], device=device)
         self._gains = None
         if recipe.exposure_spread is not None:
-            by_set = self._table.split([len(data_set) for data_set in sets])
-            self._gains = torch.cat(
-                [evening_gains(*self._overview(rows), recipe.exposure_spread) for rows in by_set]
-            )
+            *by_set, alone = self._table.split([*map(len, sets), len(unpaired)])
+            gains = [evening_gains(*self._overview(rows), recipe.exposure_spread) for rows in by_set]
+            self._gains = torch.cat([*gains, torch.ones(len(alone), 1, 1, 1, device=device)])
 
     def __len__(self) -> int:
-        return len(self._table)
+        return self._pair_count
 
-    def crops(self, chance: Chance, lit_only: Tensor) -> tuple[Tensor, Tensor]:
+    def crops(
+        self, chance: Chance, lit_only: Tensor, unpaired: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Dark and well-lit crops of the same places, flipped and turned at random.
 
         Samples marked `lit_only` draw on all well-lit photos alike, whatever their data set.
+        Those marked `unpaired` draw on the photos that have no partner.
         """
         recipe, side = self._recipe, self._recipe.crop
         by_photo, by_set = (
@@ -80,6 +91,9 @@ class PairStore:
             for weights in (self._lit_weights, self._weights)
         )
         chosen = torch.where(lit_only.flatten(), by_photo, by_set)
+        if unpaired is not None:
+            alone = chance.uniform(len(self), len(self._table)).long().flatten()
+            chosen = torch.where(unpaired.flatten(), alone.clamp(max=len(self._table) - 1), chosen)
         dark_start, lit_start, height, width = self._table[chosen].T[..., None, None, None]
         stride, spread = torch.ones_like(chance.uniform()), torch.zeros_like(chance.uniform())
         mosaic = torch.zeros_like(stride, dtype=torch.bool)
