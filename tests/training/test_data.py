@@ -12,7 +12,10 @@ from tpcnet.core.pixels import psnr, to_network
 from tpcnet.media.pairs import Pair, find_pairs
 from tpcnet.media.photo import Photo, read_photo, write_photo
 from tpcnet.parity.probes import dark_photo
+from tpcnet.training.cluster import Cluster
+from tpcnet.training.data.batches import Batches
 from tpcnet.training.data.chance import Chance
+from tpcnet.training.data.footage import as_footage
 from tpcnet.training.data.scenes import hold_out
 from tpcnet.training.data.sensor import compress
 from tpcnet.training.data.store import PairStore
@@ -76,6 +79,38 @@ def test_real_pairs_are_drawn_by_data_set_and_made_ones_by_photo(tmp_path):
     sets = [[written(tmp_path, "a", 0, 255)], [written(tmp_path, name, 0, 0) for name in "bcd"]]
     assert crops(sets, 1000)[1].mean() == pytest.approx(1 / 2, abs=0.05)
     assert crops(sets, 1000, lit_only=True)[1].mean() == pytest.approx(1 / 4, abs=0.05)
+
+
+def test_unpaired_photos_are_drawn_only_where_asked_and_keep_their_exposure(tmp_path):
+    sets = [[written(tmp_path, level, 10, level) for level in (70, 140)]]
+    photos = [written(tmp_path, level, 0, level).lit for level in (30, 250)]
+    store = PairStore(sets, CPU, Recipe(crop=16, exposure_spread=0.08), photos)
+    chance = Chance(200, CPU, 0)
+    unpaired = chance.happens(0.5)
+    dark, lit = store.crops(chance, chance.happens(0.5), unpaired)
+    assert (255 * lit[unpaired.flatten()]).round().unique().tolist() == [30, 250]
+    assert (255 * dark[~unpaired.flatten()]).round().unique().tolist() == [10]
+
+
+def test_footage_holds_grey_frames_and_fades_whose_targets_fade_too():
+    lit = torch.tensor([0.6, 0.4, 0.2])[:, None, None].expand(2000, -1, 16, 16)
+    dark, target = as_footage(lit / 10, lit, Chance(2000, CPU, 0))
+    grey, faded = target.std(1).amax((1, 2)) < 1e-6, dark.mean((1, 2, 3)) < 1 / 255
+    assert 0.02 < grey.float().mean() < 0.08
+    assert dark[grey].std(1).max() < 1 / 255
+    assert 0.01 < faded.float().mean() < 0.05
+    assert target[faded].mean() < 0.3 * lit.mean()
+
+
+def test_batches_that_are_made_together_follow_from_the_step(negatives):
+    recipe = Recipe(crop=16, batch=2, vary_footage=True)
+    store = PairStore([negatives], CPU, recipe, [negatives[0].lit])
+    straight, resumed = (Batches(store, recipe, Cluster(CPU)) for _ in range(2))
+    straight.at_once = resumed.at_once = 3
+    darks = [straight.at(step)[0] for step in range(6)]
+    assert len({dark.sum().item() for dark in darks}) == 6
+    assert darks[4].shape == (2, 3, 16, 16)
+    assert resumed.at(4)[0].equal(darks[4])
 
 
 def test_a_whimsical_data_set_is_evened_and_a_steady_one_is_not(tmp_path):

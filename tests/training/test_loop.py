@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -108,16 +109,16 @@ def test_a_state_from_release_0_1_resumes(cli, small_run):
     with safetensors.safe_open(path := "run/state.safetensors", "pt") as file:
         description = json.loads(file.metadata()["tpcnet_training"])
     since = "rms", "made_share", "first_temperature", "upright", "crop_draws", "exposure_spread"
-    for newer in since:
+    for newer in (*since, "photo_share", "vary_footage"):
         del description["recipe"][newer]
     tensors = {name: value.clone() for name, value in safetensors.torch.load_file(path).items()}
     safetensors.torch.save_file(tensors, path, {"tpcnet_training": json.dumps(description)})
     assert "from step 2" in cli(*small_run, "--steps", 3, "-o", "run").err
 
 
-def test_the_polish_preset_sharpens_attention_and_learns(tiny_config):
+def test_the_shipped_preset_sharpens_attention_and_learns(tiny_config):
     model, dark = fresh_model(tiny_config(), 0), torch.rand(2, 3, 32, 32) / 8
-    learner = Learner(model, PRESETS["polish"], torch.device("cpu"), bf16=False, compiled=False)
+    learner = Learner(model, PRESETS["shipped"], torch.device("cpu"), bf16=False, compiled=False)
     assert learner.average.middle.dcgt.attention.temperature.min() == 3
     losses = [learner.step(dark, 7 * dark, step, 2e-3) for step in range(6)]
     assert losses[-1] < losses[0]
@@ -164,6 +165,39 @@ def test_the_schedule_fits_itself_to_a_time_budget(data, tmp_path, tiny_config, 
     assert (progress.step, progress.seconds) == (61, 120)  # the first step compiles
     assert max(rates) == recipe.learning_rate
     assert rates[-1] < 0.01 * recipe.learning_rate
+
+
+def test_by_the_wall_clock_a_run_ends_on_time_with_its_saves(
+    data, tmp_path, tiny_config, monkeypatch
+):
+    rates, saves = [], []  # starting takes forty seconds, each step one, and each save five
+    clock = SimpleNamespace(monotonic=lambda: 40 * bool(rates) + len(rates) + 5 * len(saves))
+    monkeypatch.setattr(loop, "time", clock)
+    monkeypatch.setattr(loop._Run, "_save", lambda run: saves.append(run.progress.step))
+    monkeypatch.setattr(Learner, "step", lambda *call: rates.append(call[-1]) or 0.1)
+    recipe = Recipe(minutes=3, crop=16, batch=1, validation_share=0)
+    loop.train(
+        Job([data], tmp_path / "run", recipe, tiny_config(), compiled=False, wall_clock=True)
+    )
+    assert len(saves) > 2
+    assert 178 <= clock.monotonic() <= 180
+    assert rates[-1] < 0.01 * recipe.learning_rate
+
+
+def test_pairs_and_unpaired_photos_come_from_one_archive(cli, small_run, data):
+    archive = Path(shutil.make_archive("all", "zip", data.parent, data.name))
+    arguments = ["train", archive / "data", *small_run[2:], "--preset", "shipped", "--steps", 2]
+    result = cli(*arguments, "--photos", archive / "data/high", "-o", "with")
+    assert result.status == 0, result.err
+    assert "and on 5 photos, with 1 held out" in result.err
+    assert "photos" in load_state(Path("with/state.safetensors")).progress.validations[-1]
+    assert "differs in data" in cli(*arguments, "-o", "with").err
+    archive.write_bytes(archive.read_bytes()[:500])
+    assert "cannot unpack" in cli(*arguments, "-o", "cut").err
+
+
+def test_a_retired_preset_still_runs(cli, small_run):
+    assert cli(*small_run, "--preset", "finish", "--steps", 1).status == 0
 
 
 def test_a_run_that_diverges_stops_and_says_so(data, tmp_path, tiny_config):

@@ -31,12 +31,21 @@ _LOG_EVERY_SECONDS = 15
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("data", nargs="+", type=Path, metavar="DATA")
-    parser.add_argument("--photos", action="append", type=Path, metavar="FOLDER", help="unpaired photos, to learn to lift their shadows")
+    parser.add_argument(
+        "--photos",
+        action="append",
+        type=Path,
+        metavar="FOLDER",
+        help="unpaired photos, to learn to lift their shadows",
+    )
     parser.add_argument(
         "-o", "--output", type=Path, default=DEFAULT_RUN, help="default: %(default)s"
     )
     parser.add_argument(
-        "--preset", choices=[*PRESETS, *RETIRED_PRESETS], metavar=f"{{{','.join(PRESETS)}}}", help="default: general, or finetune with --init"
+        "--preset",
+        choices=[*PRESETS, *RETIRED_PRESETS],
+        metavar=f"{{{','.join(PRESETS)}}}",
+        help="default: general, or finetune with --init",
     )
     parser.add_argument(
         "--init", metavar="CHECKPOINT", help="start from it; 'default' is the shipped one"
@@ -48,7 +57,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     length.add_argument("--minutes", type=number(float), help="fit the schedule to this much time")
     length.add_argument("--steps", type=number(int))
     length.add_argument("--epochs", type=number(int))
-    parser.add_argument("--wall-clock", action="store_true", help="count starting and validating in --minutes")
+    parser.add_argument(
+        "--wall-clock", action="store_true", help="count starting and validating in --minutes"
+    )
     parser.add_argument(
         "--pause-after", type=number(float), metavar="MINUTES", help="save and exit"
     )
@@ -59,7 +70,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", choices=TRAINING_DEVICES, default="auto")
     parser.add_argument("--precision", choices=TRAINING_PRECISIONS, default="auto")
     parser.add_argument("--no-compile", action="store_true", help="start at once, and step slower")
-    parser.add_argument("--no-cuda-graph", dest="cuda_graph", action="store_false", help="launch each kernel by itself")
+    parser.add_argument(
+        "--no-cuda-graph",
+        dest="cuda_graph",
+        action="store_false",
+        help="launch each kernel by itself",
+    )
     overrides = parser.add_argument_group("changes to the preset")
     for name, kind in _RECIPE_OPTIONS.items():
         overrides.add_argument(f"--{name.replace('_', '-')}", type=kind)

@@ -66,7 +66,14 @@ def _explained_failures() -> Iterator[None]:
 
 class Learner:
     def __init__(
-        self, model: TPCNet, recipe: Recipe, device: torch.device, *, bf16: bool, compiled: bool, cuda_graph: bool = False,
+        self,
+        model: TPCNet,
+        recipe: Recipe,
+        device: torch.device,
+        *,
+        bf16: bool,
+        compiled: bool,
+        cuda_graph: bool = False,
     ) -> None:
         self.recipe, self._device, self._bf16 = recipe, device, bf16
         for module in model.modules():
@@ -93,7 +100,9 @@ class Learner:
         self._current, self._averaged = (
             list(each.parameters()) for each in (self.model, self.average)
         )
-        self._derive = Replayed(self._loss_and_gradients) if cuda_graph else self._loss_and_gradients
+        self._derive = (
+            Replayed(self._loss_and_gradients) if cuda_graph else self._loss_and_gradients
+        )
 
     def step(self, dark: Tensor, lit: Tensor, index: int, learning_rate: float) -> float:
         """Learn from one batch. Returns its loss, or NaN if it overflowed and was passed over."""

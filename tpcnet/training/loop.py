@@ -64,7 +64,9 @@ def train(job: Job, on_step: Callable[[Progress], None] = lambda _: None) -> Tra
 
 
 class _Run:
-    def __init__(self, job: Job, sets: list[list[Pair]], photos: list[Pair], cluster: Cluster) -> None:
+    def __init__(
+        self, job: Job, sets: list[list[Pair]], photos: list[Pair], cluster: Cluster
+    ) -> None:
         self.job, self.cluster, self.recipe = job, cluster, job.recipe
         self.origin = {
             "data": [_fingerprint(pairs) for pairs in (*sets, photos) if pairs],
@@ -92,7 +94,14 @@ class _Run:
             job.precision == "auto" and has_fast_bf16(cluster.device)
         )
         cuda_graph = job.cuda_graph and cluster.device.type == "cuda" and not cluster.launched
-        self.learner = Learner(model, self.recipe, cluster.device, bf16=bf16, compiled=job.compiled, cuda_graph=cuda_graph)
+        self.learner = Learner(
+            model,
+            self.recipe,
+            cluster.device,
+            bf16=bf16,
+            compiled=job.compiled,
+            cuda_graph=cuda_graph,
+        )
         self.progress = saved.progress if saved else Progress()
         if saved:
             with explaining_damaged_state(job.state_path):
@@ -110,7 +119,9 @@ class _Run:
                 self.progress.step,
             )
             if photos:
-                log.info("and on %d photos, with %d held out", len(kept_photos), len(self.held_photos))
+                log.info(
+                    "and on %d photos, with %d held out", len(kept_photos), len(self.held_photos)
+                )
 
     def until_done(self, started: float, on_step: Callable[[Progress], None]) -> Progress:
         job, progress = self.job, self.progress
@@ -184,7 +195,13 @@ class _Run:
         if not ((self.held_out or self.held_photos) and (due or progress.finished)):
             return False
         average = self.learner.average.eval()
-        scores = validate(average, self.held_out, self.held_photos, self.recipe.max_side, job.output / "samples.jpg")
+        scores = validate(
+            average,
+            self.held_out,
+            self.held_photos,
+            self.recipe.max_side,
+            job.output / "samples.jpg",
+        )
         report = ", ".join(f"{label} {score:.2f} dB" for label, score in scores.items())
         log.info("step %d, held out: %s", progress.step, report)
         progress.validations.append({"step": progress.step} | scores)

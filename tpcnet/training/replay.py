@@ -34,7 +34,7 @@ class Replayed:
         return self._outputs
 
     def _capture(self) -> torch.cuda.CUDAGraph:
-        stream = torch.cuda.Stream()  # type: ignore[no-untyped-call]
+        stream = torch.cuda.Stream()
         torch.cuda.synchronize()
         with torch.cuda.stream(stream):
             for _ in range(_REHEARSALS):

@@ -97,7 +97,7 @@ def train(
     source = None if first is None else as_source("init", first, colour_space, output_gain)
     settings: dict[str, Any] = {
         "output": as_path("output", output),
-        "photos": [] if photos is None else as_paths("photos", photos),
+        "photos": as_paths("photos", photos),
         "wall_clock": bool(wall_clock),
         "cuda_graph": bool(cuda_graph),
         "config": ModelConfig(colour_space or "ycbcr", without=parts),

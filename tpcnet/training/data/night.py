@@ -9,10 +9,10 @@ from tpcnet.training.data.exposure import expose
 
 _WELL_LIT_KEY = 0.35  # the log-average brightness from which a scene is left alone
 _LARGEST_GAIN = 6.0  # more would turn a night sky grey
-_BLACK = 0.03
-_SHADOW_SHARE = 0.22  # a scene is judged by the brightness under which this much of it lies
-_DEEP_SHADOW, _NATURAL_SHADOW = 0.14, 0.26  # from the full lift to none: sun needs its shadows
-_OPEN_SHADOW = 0.4  # over that brightness, it gives the gain at black
+_BLACK, _BRIGHT = 0.03, 0.6
+_SHADOW_SHARE = 0.15  # a scene is judged by the brightness under which this much of it lies
+_DEEP_SHADOW, _NATURAL_SHADOW = 0.12, 0.23  # from the full lift to none: sun needs its shadows
+_OPEN_SHADOW = 0.36  # over that brightness, it gives the gain at black
 _LARGEST_FILL = 3.0  # more would flatten the tones between shadow and sky
 _FILL_REACH = 0.25  # the brightness at which the fill has faded to 1/e
 
@@ -58,7 +58,9 @@ def lift_shadows(scene: Tensor) -> Tensor:
     shadow = quantile(scene.mean(1), _SHADOW_SHARE).clamp(min=1e-3)
     fill = ((_OPEN_SHADOW / shadow).clamp(max=_LARGEST_GAIN) / gain).clamp(1, _LARGEST_FILL)
     need = ((_NATURAL_SHADOW - shadow) / (_NATURAL_SHADOW - _DEEP_SHADOW)).clamp(0, 1)
-    gain, fill = gain**need, fill**need
+    # With no bright part to hold it, the eye takes the full fill for haze.
+    backlight = (quantile(scene.mean(1), 0.9) / _BRIGHT).clamp(max=1)
+    gain, fill = gain**need, fill ** (need * backlight)
 
     def curve(tones: Tensor) -> Tensor:
         tones = expose(tones, gain, 1.2)

@@ -71,7 +71,9 @@ class PairStore:
         self._gains = None
         if recipe.exposure_spread is not None:
             *by_set, alone = self._table.split([*map(len, sets), len(unpaired)])
-            gains = [evening_gains(*self._overview(rows), recipe.exposure_spread) for rows in by_set]
+            gains = [
+                evening_gains(*self._overview(rows), recipe.exposure_spread) for rows in by_set
+            ]
             self._gains = torch.cat([*gains, torch.ones(len(alone), 1, 1, 1, device=device)])
 
     def __len__(self) -> int:
