@@ -12,7 +12,7 @@ _LARGEST_GAIN = 6.0  # more would turn a night sky grey
 _BLACK, _BRIGHT = 0.03, 0.6
 _SHADOW_SHARE = 0.15  # a scene is judged by the brightness under which this much of it lies
 _DEEP_SHADOW, _NATURAL_SHADOW = 0.12, 0.23  # from the full lift to none: sun needs its shadows
-_OPEN_SHADOW = 0.36  # over that brightness, it gives the gain at black
+_OPEN_SHADOW = 0.42  # over that brightness, it gives the gain at black
 _LARGEST_FILL = 3.0  # more would flatten the tones between shadow and sky
 _FILL_REACH = 0.25  # the brightness at which the fill has faded to 1/e
 

@@ -10,6 +10,7 @@ from scipy.sparse.csgraph import connected_components
 
 from tpcnet.media.pairs import Pair
 from tpcnet.media.photo import read_photo
+from tpcnet.training.data.reading import read_each
 
 _SAME_SCENE_CORRELATION = 0.9
 _THUMBNAIL_SIDE = 24
@@ -18,7 +19,7 @@ _THUMBNAIL_SIDE = 24
 def group_by_scene(pairs: list[Pair]) -> list[list[Pair]]:
     """Pairs belong together when their well-lit photos look alike: LOL repeats its scenes."""
     paths = sorted({pair.lit for pair in pairs})
-    thumbnails = np.stack([_unit_thumbnail(path) for path in paths])
+    thumbnails = np.stack(list(read_each(_unit_thumbnail, paths)))
     count, labels = connected_components(thumbnails @ thumbnails.T > _SAME_SCENE_CORRELATION)
     scene_of = dict(zip(paths, labels, strict=True))
     scenes: list[list[Pair]] = [[] for _ in range(count)]

@@ -17,6 +17,7 @@ from tpcnet.media.pairs import Pair
 from tpcnet.media.photo import photo_size, read_photo
 from tpcnet.training.data.chance import Chance
 from tpcnet.training.data.exposure import evening_gains, expose
+from tpcnet.training.data.reading import read_each
 from tpcnet.training.recipe import Recipe
 
 _MEMORY_SHARE = 0.6  # the rest is for the network's activations
@@ -53,8 +54,8 @@ class PairStore:
         starts = dict(zip(paths, [0, *ends], strict=False))
 
         self.pixels = _allocate(ends[-1], torch.uint8, device)
-        for path, end in zip(paths, ends, strict=True):
-            rgb = load_rgb(path, max_side)
+        photos = read_each(lambda path: load_rgb(path, max_side), paths)
+        for path, end, rgb in zip(paths, ends, photos, strict=True):
             if rgb.dtype == np.uint16 and self.pixels.dtype == torch.uint8:
                 # Signed, since PyTorch cannot index uint16; 255 * 257 wraps to all ones.
                 self.pixels = _allocate(ends[-1], torch.int16, device).copy_(self.pixels).mul_(257)
