@@ -41,6 +41,8 @@ def pytest_ignore_collect(collection_path, config):
 
 
 def pytest_runtest_setup(item):
+    if item.get_closest_marker("triton") and item.config.option.markexpr != "triton":
+        pytest.skip("takes minutes and needs Triton; docs/compiler.md says how to run it")
     if not item.get_closest_marker("gpu"):
         return
     if gpu_problem() or not torch.cuda.is_available():

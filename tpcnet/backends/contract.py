@@ -59,6 +59,12 @@ class LastRun:
     device_bytes: int | None = None
 
 
+class KernelTime(NamedTuple):
+    name: str  # of the last ONNX node that it computes
+    seconds: float
+    bytes: float  # to and from device memory
+
+
 class Runner(ABC):
     """One model on one backend, at one precision. Its callers take turns."""
 
@@ -130,6 +136,10 @@ class Runner(ABC):
 
     def last_run(self) -> LastRun:
         return LastRun()
+
+    def profile(self, images: Image) -> list[KernelTime]:
+        """Each kernel timed by itself on N×H×W×3 bytes, if the runtime lets it be."""
+        return []
 
     def layers_in_int8(self) -> int | None:
         """How many the runtime really ran in INT8 last time, if it tells."""

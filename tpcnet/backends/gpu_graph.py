@@ -57,7 +57,7 @@ class _Writer:
         new, pixels = self._new, self._new.Transpose(source, perm=_TO_INTERLEAVED)
         if node.groups > 1:
             pixels = new.Reshape(pixels, [0, 0, 0, node.groups, node.group_size])
-        ones = self._weights(np.ones(node.group_size))
+        ones = self._weights(np.ones(node.group_size, np.float32))
         pixels = new.LayerNormalization(pixels, ones, epsilon=node.epsilon)
         if node.groups > 1:
             pixels = new.Reshape(pixels, [0, 0, 0, node.channels])
@@ -104,25 +104,20 @@ def _respellings(graph: Graph) -> dict[str, Callable[[_Writer], str]]:
     if is_shared or any(node.padding.replicate for node in narrowed):  # only in an edited graph
         nodes, narrowed = list(lift(graph).nodes), []
     found: dict[str, Callable[[_Writer], str]] = {}
+
+    def add(method: Callable[..., str], first: n.Node, last: n.Node) -> None:
+        source, result = first.onnx_nodes[0].input[0], last.onnx_nodes[-1].output[0]
+        found[result] = partial(method, node=last, source=source)
+
     for node in nodes:
-        method: Callable[..., str]
-        first = node
         if isinstance(node, n.ChannelNorm):
-            if not node.centring or node.groups * node.group_size != node.source.channels:
-                continue
-            method = _Writer.norm
-        elif not isinstance(node, n.Convolution):
-            continue
-        elif isinstance(node.source, n.HalvedTaps):
-            method, first = _Writer.halving, node.source
-        elif node.padding.replicate:
-            continue
-        elif node in narrowed or _is_mostly_zeros(node):
-            method = _Writer.convolution
-        else:
-            continue
-        source = first.onnx_nodes[0].input[0]
-        found[node.onnx_nodes[-1].output[0]] = partial(method, node=node, source=source)
+            if node.centring and node.groups * node.group_size == node.source.channels:
+                add(_Writer.norm, node, node)
+        elif isinstance(node, n.Convolution) and not node.padding.replicate:
+            if isinstance(node.source, n.HalvedTaps):
+                add(_Writer.halving, node.source, node)
+            elif node in narrowed or _is_mostly_zeros(node):
+                add(_Writer.convolution, node, node)
     return found
 
 

@@ -7,7 +7,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tpcnet.backends import BACKENDS, DEVICES
+from tpcnet.backends import BACKENDS, DEVICES, PRECISIONS
 from tpcnet.core import hardware
 from tpcnet.core.config import ModelConfig
 from tpcnet.core.files import StrPath, check_output, write_atomically, write_json
@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 _SIZES = [(256, 256), (400, 600), (720, 1280), (1080, 1920)]
+_CUDA_SIZES = [(256, 256), (1080, 1920), (2160, 3840)]
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ def benchmark(
     size: Size | Iterable[Size] | None = None,
     backend: str | Iterable[str] | None = None,
     device: str = "auto",
+    precision: str | Iterable[str] | None = None,
     image: StrPath | None = None,
     threads: int | None = None,
     seconds: float = 5.0,
@@ -69,12 +71,14 @@ def benchmark(
     """Times each way to run a checkpoint, for `seconds` at each size: `tpcnet bench`.
 
     Each runs in a process of its own, so a script needs `if __name__ == "__main__":`. The plot
-    goes beside `json`. engines/tpcnet.onnx is timed if it is a default export of these weights.
+    goes beside `json`, which is written after each size.
+    engines/tpcnet.onnx is timed if it is a default export of these weights.
     """
     source = as_source("weights", weights, colour_space, output_gain)
     source.require_checkpoint()
-    sizes = _sizes(size) or _SIZES
+    sizes = _sizes(size) or (_CUDA_SIZES if device == "cuda" else _SIZES)
     backends = [one_of("backend", name, ("auto", *BACKENDS)) for name in as_list(backend)]
+    precisions = [one_of("precision", name, PRECISIONS) for name in as_list(precision)]
     one_of("device", device, ("auto", *DEVICES))
     threads = hardware.usable_cores() if threads is None else as_count("threads", threads)
     seconds, image = as_number("seconds", seconds), optional_path("image", image)
@@ -96,31 +100,38 @@ def benchmark(
 
     reference, named = load_source(source), [] if "auto" in backends else backends
     contenders = list(usable(named, device, compile, source.is_default, log.info))
+    contenders = [
+        each for each in contenders if each.choice.precision in (precisions or PRECISIONS)
+    ]
+    if not contenders:
+        raise UnavailableError(f"nothing here runs in {' or '.join(precisions)}; see tpcnet info")
     setup = Setup(source, _prepare_graphs(contenders, source, reference), threads)
-    rows, networks = [], (reference, simplify(reference)[0])
+    networks = reference, simplify(reference)[0]
+    result = BenchmarkResult(
+        f"{hardware.cpu_name()}, {threads} threads, GPU: {hardware.gpu_name()}",
+        {},
+        count_cost(TPCNet(ModelConfig("hvi")).eval(), (256, 256)).paper_gflops,
+        [],
+        plot,
+    )
     for each in sizes:
         log.info("timing %d paths at %dx%d", len(contenders), *each)
         hardware.require_memory((1, *each), CHECK_BYTES_PER_PIXEL, "the reference")
         frame = dark_photo(each) if photo is None else fit(photo, each)
         expected = run_on_images(reference_runner(reference), frame[None])
         timings = time_all(contenders, setup, frame, expected, seconds)
-        rows += report.records(timings, each, *(count_cost(net, each) for net in networks))
-    if not rows:
+        rows = report.records(timings, each, *(count_cost(net, each) for net in networks))
+        result.rows.extend(rows)
+        result.versions.update({row["backend"]: BACKENDS[row["backend"]].version() for row in rows})
+        if json and rows:
+            write_json(json, result.record())
+    if not result.rows:
         raise UnavailableError(
             "every process that was to be timed failed, as the warnings say; "
             'a script must call benchmark() under `if __name__ == "__main__":`'
         )
-
-    result = BenchmarkResult(
-        f"{hardware.cpu_name()}, {threads} threads, GPU: {hardware.gpu_name()}",
-        {row["backend"]: BACKENDS[row["backend"]].version() for row in rows},
-        count_cost(TPCNet(ModelConfig("hvi")).eval(), (256, 256)).paper_gflops,
-        rows,
-        plot,
-    )
-    if json and plot:
-        write_json(json, result.record())
-        write_atomically(plot, report.plot(rows, result.machine))
+    if plot:
+        write_atomically(plot, report.plot(result.rows, result.machine))
     return result
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tpcnet.backends.contract import KernelTime
 from tpcnet.bench.contenders import Contender, Setup
 from tpcnet.bench.worker import Worker
 from tpcnet.core.hardware import free_memory
@@ -29,6 +30,11 @@ class Timing:
     seconds: list[float] = field(default_factory=list)
     kernel_seconds: list[float] = field(default_factory=list)
     peak_bytes: int = 0
+    profile: list[KernelTime] = field(default_factory=list)
+
+    @property
+    def kernel_median(self) -> float | None:
+        return float(np.median(self.kernel_seconds)) if self.kernel_seconds else None
 
     @property
     def median(self) -> float:
@@ -61,14 +67,22 @@ def time_all(
 
 
 def best_stock(timings: list[Timing], device: str) -> Timing | None:
-    stock = [
+    return min(_stock(timings, device), key=lambda timing: timing.median, default=None)
+
+
+def best_stock_kernels(timings: list[Timing], device: str) -> float | None:
+    """The least time on the GPU itself, which no stock path's work on the host can flatter."""
+    return min(filter(None, (each.kernel_median for each in _stock(timings, device))), default=None)
+
+
+def _stock(timings: list[Timing], device: str) -> list[Timing]:
+    return [
         timing
         for timing in timings
         if timing.contender.is_stock
         and timing.within_gate
         and timing.contender.choice.device == device
     ]
-    return min(stock, key=lambda timing: timing.median, default=None)
 
 
 def _take_turns(running: list[tuple[Worker, Timing]], seconds_each: float) -> None:
@@ -80,7 +94,7 @@ def _take_turns(running: list[tuple[Worker, Timing]], seconds_each: float) -> No
                 timing.seconds.append(whole)
                 timing.kernel_seconds += [] if kernels is None else [kernels]
     for worker, timing in running:
-        timing.peak_bytes = worker.peak_memory()
+        timing.peak_bytes, timing.profile = worker.finish()
 
 
 def _groups_that_fit(contenders: list[Contender], pixels: int) -> Iterator[list[Contender]]:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from tpcnet.backends.torch import is_simplified
 from tpcnet.bench.contenders import OURS
-from tpcnet.bench.latency import Timing, best_stock
+from tpcnet.bench.latency import Timing, best_stock, best_stock_kernels
 from tpcnet.core.files import json_number
 from tpcnet.export.flops import Cost
 
@@ -21,8 +21,9 @@ def records(
 ) -> list[Record]:
     rows = []
     for timing in timings:
-        contender, kernels = timing.contender, timing.kernel_seconds
+        contender, kernels = timing.contender, timing.kernel_median
         stock = best_stock(timings, contender.choice.device)
+        stock_kernels = best_stock_kernels(timings, contender.choice.device)
         rewritten = not contender.is_stock and is_simplified(contender.choice)
         rows.append(
             {
@@ -34,13 +35,15 @@ def records(
                 "runs": len(timing.seconds),
                 "median_ms": 1000 * timing.median,
                 "p95_ms": 1000 * float(np.percentile(timing.seconds, 95)),
-                "kernel_ms": 1000 * float(np.median(kernels)) if kernels else None,
+                "kernel_ms": kernels and 1000 * kernels,
                 "frames_per_second": 1 / timing.median,
                 "peak_megabytes": timing.peak_bytes / 1e6,
                 "parity_psnr": json_number(timing.parity.psnr),
                 "parity_largest": json_number(timing.parity.largest),
                 "within_gate": timing.within_gate,
                 "ratio_to_best_stock": stock.median / timing.median if stock else None,
+                "kernel_ratio_to_best_stock": kernels and stock_kernels and stock_kernels / kernels,
+                "kernels": [each._asdict() for each in timing.profile],
             }
         )
     return rows

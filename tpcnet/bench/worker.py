@@ -6,6 +6,7 @@ from pathlib import Path
 
 import psutil
 
+from tpcnet.backends.contract import KernelTime
 from tpcnet.bench.contenders import Contender, Setup, prepare
 from tpcnet.core.pixels import Image, to_unit
 from tpcnet.workflows.isolation import Isolated, Steps
@@ -23,8 +24,9 @@ class Worker(Isolated):
         """Seconds for the whole call and, on a GPU, for its kernels alone."""
         return self.ask("time")
 
-    def peak_memory(self) -> int:
-        return self.ask("memory")
+    def finish(self) -> tuple[int, list[KernelTime]]:
+        """Its peak memory, and its profile by kernel."""
+        return self.ask("finish")
 
 
 def _steps(contender: Contender, setup: Setup, image: Image) -> Steps:
@@ -37,7 +39,7 @@ def _steps(contender: Contender, setup: Setup, image: Image) -> Steps:
         enhance(image)
         seconds = time.perf_counter() - started
         request = yield seconds, runner.last_run().kernel_seconds
-    yield runner.last_run().device_bytes or peak_memory()
+    yield runner.last_run().device_bytes or peak_memory(), runner.profile(image[None])
 
 
 def peak_memory() -> int:

@@ -36,7 +36,8 @@ def costs_of(graph: Graph, source: ModelSource) -> Costs:
     from tpcnet.model.checkpoint import load_source
 
     info = graph.info
-    size, graphs, hits = info.size or _USUAL_SIZE, {info.form: graph}, {}
+    size, hits = info.size or _USUAL_SIZE, {}
+    graphs: dict[str, Graph] = {info.form: graph}
     if info.form != "plain":
         # The INT8 ranges are for the simplified graph, so the baseline then stays in FP32.
         precision = "fp32" if info.precision == "int8" else info.precision

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from tpcnet.backends import Choice
-from tpcnet.backends.contract import LastRun, Memory, Pending, Runner, Task
+from tpcnet.backends.contract import KernelTime, LastRun, Memory, Pending, Runner, Task
 from tpcnet.backends.cuda import is_interpreted, tuning
 from tpcnet.backends.cuda.launches import Launch, Uploaded, Workspace
 from tpcnet.backends.model import Model
@@ -20,7 +20,7 @@ from tpcnet.compiler.gpu.frame import Word
 from tpcnet.compiler.gpu.plan import Plan
 from tpcnet.compiler.program import Program
 from tpcnet.core.config import padded_side
-from tpcnet.core.pixels import Array
+from tpcnet.core.pixels import Array, Image
 from tpcnet.errors import GpuMemoryError, ModelError
 from tpcnet.graph.grid import grid_of
 from tpcnet.graph.interface import size_in
@@ -35,7 +35,7 @@ _BYTES_FOR_AN_IMAGE = 400_000  # its attention weights
 
 @dataclass(frozen=True)
 class _Prepared:
-    launches: list[Launch]  # which keep the memory that the graph uses
+    launches: list[list[Launch]]  # of each kernel; they keep the memory that the graph uses
     run: Callable[[], None]
 
 
@@ -96,6 +96,21 @@ class CudaRunner(Runner):
         self._ended.synchronize()
         return LastRun(self._started.elapsed_time(self._ended) / 1000, len(self._block))
 
+    def profile(self, images: Image) -> list[KernelTime]:
+        if not self._on_gpu:
+            return []
+        with self._in_turn():
+            source = torch.tensor(images, device=self._device)
+            target = torch.empty_like(source)
+            self._run(Task.ENHANCE_BYTES, images.shape, source.data_ptr(), target.data_ptr())
+            seconds = map(tuning.seconds_of, self._prepared.newest.launches)
+            return [
+                KernelTime(
+                    self.plan.name_of(kernel), each, self.plan.traffic(kernel) * images.size / 3
+                )
+                for kernel, each in zip(self.plan.kernels, seconds, strict=True)
+            ]
+
     def enqueue(
         self, task: Task, shape: tuple[int, ...], source: int, target: int, stream: int
     ) -> None:
@@ -150,7 +165,7 @@ class CudaRunner(Runner):
     ) -> None:
         height, width = size_in(task in _INTERLEAVED, shape)
         sides = padded_side(height), padded_side(width)
-        prepared = self._prepared_for((shape[0], *sides))
+        prepared = self._prepared.use((shape[0], *sides), self._prepare)
         words = dict.fromkeys(Word, 0) | {
             Word.SOURCE: source,
             Word.TARGET: target,
@@ -165,22 +180,15 @@ class CudaRunner(Runner):
         self._uploaded.grid.copy_(torch.tensor(grid), non_blocking=True)
         prepared.run()
 
-    def _prepared_for(self, shape: Shape) -> _Prepared:
-        if (
-            needed := self.plan.working_bytes(math.prod(shape))
-            if shape not in self._prepared
-            else 0
-        ) > len(self._block):
+    def _prepare(self, shape: Shape) -> _Prepared:
+        if (needed := self.plan.working_bytes(math.prod(shape))) > len(self._block):
             self.release()
             self._block = self._block.new_empty(needed)
-        return self._prepared.use(shape, self._prepare)
-
-    def _prepare(self, shape: Shape) -> _Prepared:
         space = Workspace(self._uploaded, shape, self._block)
-        codes = self._codes[tuning.size_class(math.prod(shape))]
-        launches = [launch for code in codes for launch in space.launches(code)]
+        by_kernel = list(map(space.launches, self._codes[tuning.size_class(math.prod(shape))]))
+        launches = [launch for each in by_kernel for launch in each]
         if not self._on_gpu:
-            return _Prepared(launches, lambda: _interpret(launches))
+            return _Prepared(by_kernel, lambda: _interpret(launches))
         tuning.compile_all(launches, self._device)
         graph, started, ended = tuning.captured(launches), self._started, self._ended
 
@@ -189,7 +197,7 @@ class CudaRunner(Runner):
             graph.replay()
             ended.record()
 
-        return _Prepared(launches, run)
+        return _Prepared(by_kernel, run)
 
     @contextmanager
     def _in_turn(self) -> Iterator[None]:

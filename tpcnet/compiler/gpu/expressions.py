@@ -123,7 +123,10 @@ class Expressions:
                 for index, row, column in np.argwhere(node.kernel[channel]).tolist():
                     tap = self._access.tap(at, node.source.level, node.padding, row, column)
                     weight = _literal(node.kernel[channel, index, row, column])
-                    terms.append(f"{self.thin(node.source, tap, index)} * {weight}")
+                    value = self.thin(node.source, tap, index)
+                    if node.source in self._kernel.computed and any(node.padding):
+                        value = self._let(f"tl.where({self._access.inside(tap)}, {value}, 0.0)")
+                    terms.append(f"{value} * {weight}")
                 return self._let(" + ".join(terms))
         assert isinstance(node, g.Narrowed)
         channels = Channels.all_of(node)
@@ -300,10 +303,10 @@ class Expressions:
         is_loaded = source not in self._kernel.computed or g.is_view(source)
         together = self._blocks.taps
         if rows * columns * steps == 1 or (together and steps == 1):
-            taps: list[tuple[Index, Index, Index]] = [(*t, 0) for t in np.ndindex(rows, columns)]
-            together = len(taps) if len(taps) <= together + 1 else together
-            for first in range(0, len(taps), together):
-                add(taps[first : first + together])
+            places = list(product(range(rows), range(columns)))
+            together = len(places) if len(places) <= together + 1 else together
+            for start in range(0, len(places), together):
+                add([(*place, 0) for place in places[start : start + together]])
         elif together or (dense and dense.is_halved):  # the taps of a row share their loads
             with self._source.loop(rows * steps) as index:
                 row, first = f"({index} % {rows})", f"{index} // {rows} * {width}"

@@ -80,13 +80,20 @@ def _must_store(node: n.Node, reader: n.Node) -> bool:
     if isinstance(node, n.Input) or g.is_statistic(node) or g.is_view(reader):
         return True
     if _reads_pixels_again(reader):
-        return True
+        return not _is_separable(node, reader)
     if isinstance(reader, n.ChannelNorm):
         return reader.channels > WIDEST_SUMS
     if isinstance(reader, g.Dense) and reader.is_pointwise and _is_gate(node):
         return reader.channels > _WIDEST_AFTER_GATE
     is_product = isinstance(reader, g.Dense | g.Mix)
     return is_product and (node.channels > NARROW or reader.channels > WIDEST_SUMS)
+
+
+def _is_separable(first: n.Node, second: n.Node) -> bool:
+    """A thin filter along rows and then along columns. A program's rows share the first."""
+    if not (isinstance(first, n.Convolution) and isinstance(second, n.Convolution)):
+        return False
+    return g.is_thin(first) and first.kernel.shape[2] == second.kernel.shape[3] == 1
 
 
 def _reads_pixels_again(node: n.Node) -> bool:

@@ -46,47 +46,36 @@ def partial_length(statistic: n.Node) -> int:
 
 
 def candidates(kernel: Kernel) -> list[Blocks]:
-    """The first needs the fewest registers and the least shared memory, and fits every GPU."""
+    """The likeliest winners first. The very first fits every GPU, and spills no register."""
     wide = [e for e in kernel.computed if not g.is_thin(e) and not isinstance(e, n.Constant)]
-    if not wide:
-        return [Blocks(256, 4), Blocks(128, 4, rows=4)]
     products = [each for each in wide if isinstance(each, g.Dense | g.Mix)]
-    if not products and (kernel.can_split_channels or kernel.statistic):
-        channels = 0 if kernel.statistic else 32
-        shapes = (64, 4, 2), (64, 4, 1), (32, 4, 4), (128, 4, 1), (64, 4, 4), (32, 2, 4)
-        return [Blocks(*shape, channels) for shape in shapes]
-    width = max(g.whole_width(each.channels) for each in kernel.outputs + products)
+    if not wide:
+        return [Blocks(128, 4, rows=4), Blocks(128, 4)]
+    if kernel.statistic:
+        return [Blocks(64, 4), Blocks(64, 4, rows=2), Blocks(32, 1, rows=2)]
+    if kernel.can_split_channels and not products:
+        return [Blocks(64, 4, 2, 32), Blocks(32, 4, 4, 32), Blocks(64, 4, 1, 32)]
     if kernel.can_split_channels and kernel.outputs[0].channels > NARROW:
         return [
-            Blocks(64, 4, 1, NARROW, 3),
-            Blocks(128, 4, 1, NARROW, 3),
-            Blocks(128, 8, 1, WIDEST_SUMS, 3),
-            Blocks(64, 4, 1, WIDEST_SUMS, 3),
-            Blocks(128, 4, 1, NARROW),
-            Blocks(128, 8, 1, WIDEST_SUMS),
-            Blocks(64, 4, 1, WIDEST_SUMS),
-            Blocks(128, 4, 2, NARROW),
+            Blocks(64, 4, channels=NARROW, stages=3, taps=0),
+            Blocks(128, 8, channels=WIDEST_SUMS, stages=3, taps=0),
+            Blocks(64, 4, channels=WIDEST_SUMS),
+            Blocks(128, 8, channels=WIDEST_SUMS, patches=8),
         ]
+    width = max(g.whole_width(each.channels) for each in kernel.outputs + products)
     if width > NARROW:
-        fewest = max(g.LEAST_SIDE, 4096 // width)
         return [
-            Blocks(fewest, 4),
+            Blocks(max(g.LEAST_SIDE, 4096 // width), 4, taps=1),
+            Blocks(64, 4, stages=3, taps=0),
             Blocks(64, 8),
-            Blocks(64, 4),
-            Blocks(64, 4, stages=2),
             Blocks(16, 4),
-            Blocks(128, 8, stages=2),
         ]
-    found = [
+    return [
         Blocks(64, 4),
+        Blocks(64, 4, taps=9, patches=4),
         Blocks(128, 4),
-        Blocks(64, 4, stages=3),
-        Blocks(128, 4, stages=3),
-        Blocks(32, 2),
+        Blocks(64, 4, stages=3, taps=0) if kernel.spreading else Blocks(64, 4, rows=2),
     ]
-    return found + (
-        [] if kernel.spreading else [Blocks(64, 4, 2), Blocks(128, 4, 2), Blocks(64, 4, 4)]
-    )
 
 
 def write(kernel: Kernel, blocks: Blocks, precision: str, result: n.Node) -> Code:
@@ -185,7 +174,7 @@ class _Writer:
             self._store(at)
 
     def _over_patches(self) -> str:
-        """The head of a loop. Each program keeps its own sums, so their order is always the same."""
+        """The head of a loop. Each program has its own sums, so their order never changes."""
         return "while part < {} * {}".format(*self._counts())
 
     def _next_patch(self) -> None:

@@ -12,8 +12,8 @@ from tpcnet.compiler.program import Program, UnsupportedGraphError
 from tpcnet.compiler.rewrites import Moments
 from tpcnet.graph.lifting import nodes as n
 
-# Up to here, nine times the arithmetic costs less than writing a map and reading it again.
-_MOST_FOLDED_INPUTS = 32
+# Up to here, nine times the arithmetic on tensor cores spares writing a map and reading it again.
+_MOST_FOLDED_INPUTS = 64
 _LARGEST_HEAD = 64
 _ALL_ROUND = n.Padding(1, 1, 1, 1)
 
@@ -45,9 +45,8 @@ class Lowered:
                 return _matrices(inputs, np.split(np.eye(node.channels), ends, 1))
             case n.Select() if not g.is_thin(inputs[0]):
                 if g.is_thin(node) or node.first % g.CHANNEL_MULTIPLE or g.is_view(inputs[0]):
-                    return _matrices(
-                        inputs, [np.eye(node.channels, inputs[0].channels, node.first)]
-                    )
+                    picking = np.eye(node.channels, inputs[0].channels, node.first, np.float32)
+                    return _matrices(inputs, [picking])
             case n.AttentionWeights():
                 return _attention(node, inputs[0])
             case n.Attend():
@@ -68,7 +67,7 @@ class Lowered:
         families: dict[object, dict[n.Node, None]] = defaultdict(dict)
         for node in nodes:
             if isinstance(node, n.HalvedTaps):
-                raise refusal(node, "is not read by a 1×1 convolution")
+                raise refusal(node, "is not read by a 1 by 1 convolution")
             if isinstance(node, n.Convolution) and (kin := _kin(node.source)):
                 families[kin][node.source] = None
         views: dict[n.Node, n.Node] = {}
@@ -184,7 +183,7 @@ def _is_plain_3x3(node: n.Node) -> bool:
 def _spread(node: n.DepthToSpace, source: n.Node) -> n.Node:
     is_matrix = isinstance(source, g.Dense) and source.is_pointwise and not source.bias.any()
     if not is_matrix or source.level != node.level + 1:
-        raise refusal(node, "does not spread attention over 2×2 cells")
+        raise refusal(node, "does not spread attention over cells of 2 by 2")
     assert isinstance(source, g.Dense)
     if node.channel_major:
         kernels = [k.reshape(node.channels, 2, 2, -1).transpose(0, 3, 1, 2) for k in source.kernels]

@@ -10,6 +10,7 @@ from tpcnet.compiler.rewrites import Moments
 from tpcnet.graph.lifting import nodes as n
 
 CHANNEL_MULTIPLE = 8  # in FP16, one load of 16 bytes
+_PITCH_MULTIPLE = 4  # padding 12 channels to 16 would move a third more
 LEAST_SIDE = 16  # of a matrix on tensor cores
 
 
@@ -103,7 +104,7 @@ def round_up(count: int, multiple: int) -> int:
 
 def pitch(node: n.Node) -> int:
     """The numbers that one pixel takes in memory."""
-    return node.channels if is_thin(node) else round_up(node.channels, CHANNEL_MULTIPLE)
+    return node.channels if is_thin(node) else round_up(node.channels, _PITCH_MULTIPLE)
 
 
 def whole_width(channels: int) -> int:

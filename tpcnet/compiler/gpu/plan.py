@@ -43,6 +43,12 @@ class Plan:
         """A statistic takes a second one, which adds up the partial sums."""
         return sum(1 + bool(kernel.statistic) for kernel in self.kernels)
 
+    def name_of(self, kernel: Kernel) -> str:
+        made = self.lowered.made
+        names = [node.name for node in made if node.name and made[node] in kernel.computed]
+        viewed = (e.name for e in made if g.is_view(made[e]) and made[e].source in kernel.outputs)
+        return [*names, *viewed][-1] if names else next(viewed, "image")
+
     def traffic(self, kernel: Kernel) -> float:
         """Bytes to and from device memory for each pixel, if caches hold all that is read twice."""
         viewed = {node for node in kernel.computed if g.is_view(node)}

@@ -1,4 +1,4 @@
-"""The text of one kernel as it is written, with the arguments and weights that it turns out to need."""
+"""The text of one kernel as it is written, with the arguments and weights that it needs."""
 
 from collections import ChainMap
 from collections.abc import Iterator
