@@ -36,6 +36,16 @@ def test_naive_fp16_fails_at_1080p_where_ours_passes(cli, graph, tmp_path):
     assert ours.passed
 
 
+def with_wrong_weight(graph, node):
+    proto = graph.copy_proto()
+    name = next(each.input[1] for each in proto.graph.node if each.name == f"{node}/Conv_1")
+    tensor = next(each for each in proto.graph.initializer if each.name == name)
+    kernel = numpy_helper.to_array(tensor).copy()
+    kernel.flat[0] += 0.5
+    tensor.CopyFrom(numpy_helper.from_array(kernel, name))
+    return proto
+
+
 @pytest.mark.parametrize(
     ("node", "layer"),
     [
@@ -45,16 +55,20 @@ def test_naive_fp16_fails_at_1080p_where_ours_passes(cli, graph, tmp_path):
     ],
 )
 def test_one_wrong_weight_fails_and_its_layer_is_named(node, layer, cli, graph, tmp_path):
-    proto = graph.copy_proto()
-    name = next(each.input[1] for each in proto.graph.node if each.name == f"{node}/Conv_1")
-    tensor = next(each for each in proto.graph.initializer if each.name == name)
-    kernel = numpy_helper.to_array(tensor).copy()
-    kernel.flat[0] += 0.5
-    tensor.CopyFrom(numpy_helper.from_array(kernel, name))
-    graph.changed(proto).save(tmp_path / "wrong.onnx")
+    graph.changed(with_wrong_weight(graph, node)).save(tmp_path / "wrong.onnx")
     result = cli("verify", "wrong.onnx", "--quick")
     assert result.status == 1
     assert f"first layer that diverges: {layer} (" in result.out
+
+
+def test_with_renamed_nodes_it_does_not_claim_that_the_layers_are_sound(cli, graph, tmp_path):
+    proto = with_wrong_weight(graph, "up_streams.2.skip")
+    for index, node in enumerate(proto.graph.node):
+        node.name = f"node_{index}"
+    graph.changed(proto).save(tmp_path / "renamed.onnx")
+    result = cli("verify", "renamed.onnx", "--quick")
+    assert result.status == 1
+    assert result.out.splitlines()[-2].startswith("no layer can be named: the graph's nodes lack")
 
 
 def test_a_graph_of_other_weights_asks_for_them(cli, graph, tmp_path):

@@ -1,7 +1,6 @@
 """Finding the first layer at which a graph leaves the reference."""
 
 import re
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -24,16 +23,7 @@ _COMPARABLE = re.compile(
 # Relative RMS error. Sound graphs stay several times below these in every layer.
 _TOLERANCE = {"fp32": 1e-4, "fp16": 3e-2, "int8": 0.5}
 SPREAD_OUT = "no single layer diverges: small errors add up"
-
-
-@dataclass(frozen=True)
-class Divergence:
-    layer: str
-    error: float
-
-    def __str__(self) -> str:
-        size = f"by {self.error:.2%} of its RMS" if np.isfinite(self.error) else "NaN or infinity"
-        return f"first layer that diverges: {self.layer} ({size})"
+_UNNAMED = "no layer can be named: the graph's nodes lack the names that `tpcnet export` gives them"
 
 
 def layer_errors(graph: Graph, reference: TPCNet, images: Image) -> dict[str, float]:
@@ -41,6 +31,8 @@ def layer_errors(graph: Graph, reference: TPCNet, images: Image) -> dict[str, fl
     layers = {name: part for name, part in reference.named_modules() if _COMPARABLE.fullmatch(name)}
     nodes = graph.pixel_nodes()
     results = {name: value for name in layers if (value := _result_of(nodes, name))}
+    if not results:
+        return {}
     evaluator = Evaluator(graph, list(dict.fromkeys(results.values())))
     values = evaluator.inner(as_input(images, graph.info.uint8))
     errors = {}
@@ -61,10 +53,15 @@ def layer_errors(graph: Graph, reference: TPCNet, images: Image) -> dict[str, fl
     return errors
 
 
-def first_divergence(graph: Graph, reference: TPCNet, images: Image) -> Divergence | None:
-    tolerance = _TOLERANCE[graph.info.precision]
-    errors = layer_errors(graph, reference, images).items()
-    return next((Divergence(*entry) for entry in errors if not entry[1] <= tolerance), None)
+def first_divergence(graph: Graph, reference: TPCNet, images: Image) -> str | None:
+    """A sentence that names the layer or says why none can be named. None if all are sound."""
+    if not (errors := layer_errors(graph, reference, images)):
+        return _UNNAMED
+    for layer, error in errors.items():
+        if not error <= _TOLERANCE[graph.info.precision]:
+            size = f"by {error:.2%} of its RMS" if np.isfinite(error) else "NaN or infinity"
+            return f"first layer that diverges: {layer} ({size})"
+    return None
 
 
 def _result_of(nodes: list[onnx.NodeProto], layer: str) -> str | None:
