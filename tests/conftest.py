@@ -1,5 +1,7 @@
+import logging
 import os
 import runpy
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -16,7 +18,7 @@ from tpcnet.core.config import ModelConfig
 from tpcnet.core.hardware import gpu_problem
 from tpcnet.core.sources import DEFAULT_GRAPH
 from tpcnet.graph import load_graph
-from tpcnet.model import TPCNet, load_checkpoint, save_checkpoint
+from tpcnet.model import load_checkpoint
 
 ROOT = Path(__file__).parents[1]
 
@@ -27,9 +29,13 @@ settings.load_profile("quick")
 pytest.register_assert_rewrite("tests.backends.contract")
 
 
-def pytest_configure():
+def pytest_configure(config):
     # For the workers: PyTorch's idle threads would spin on the core that the other one needs.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    if config.getoption("numprocesses"):
+        os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # pytest listens to each logger that does not propagate, and PyTorch then logs a whole trace.
+    logging.getLogger("torch.__trace").propagate = True
 
 
 def pytest_ignore_collect(collection_path, config):
@@ -59,6 +65,16 @@ def cache(tmp_path_factory, worker_id):
         patch.setenv(
             "TPCNET_CACHE", str((base if worker_id == "master" else base.parent) / "cache")
         )
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def one_thread_by_default(worker_id):
+    """Each worker has one core, where a second thread doubles the work. Tests may ask for more."""
+    with pytest.MonkeyPatch.context() as patch:
+        if worker_id != "master":
+            for runtime in ("graph.session", "backends.openvino"):
+                patch.setattr(f"tpcnet.{runtime}.cores_in_quota", lambda: 1)
         yield
 
 
@@ -106,24 +122,18 @@ def unbounded(graph):
     return graph.changed(proto)
 
 
-@pytest.fixture(scope="session")
-def checkpoint_in(tmp_path_factory):
-    """A checkpoint of seeded random weights in any colour space."""
-    folder = tmp_path_factory.mktemp("weights")
-
-    def make(space):
-        if not (path := folder / f"{space}.safetensors").exists():
-            torch.manual_seed(0)
-            save_checkpoint(TPCNet(ModelConfig(space)), path)
-        return path
-
-    return make
-
-
 @pytest.fixture
 def small_checks(monkeypatch):
     """For tests of something else: an export's check at 1080p takes 20 seconds."""
     monkeypatch.setattr("tpcnet.workflows.export.FULL_HD", (104, 136))
+
+
+@pytest.fixture
+def untraced(graph, monkeypatch):
+    """For tests of what an export does after its two traces: the shipped graph stands for both."""
+    monkeypatch.setattr("tpcnet.workflows.export.traced", lambda *_: graph)
+    monkeypatch.setattr("tpcnet.workflows.export.tracing_plain_meanwhile", nullcontext)
+    monkeypatch.setattr("tpcnet.workflows.costs.traced", lambda *_, plain: graph)
 
 
 @pytest.fixture

@@ -9,14 +9,14 @@ from hypothesis import strategies as st
 from onnx import numpy_helper
 
 from tests.backends.models import model_of
-from tpcnet import Enhancer, ModelError, UnavailableError
+from tpcnet import Enhancer, ModelError, UnavailableError, export_onnx
 from tpcnet.backends import llvm
 from tpcnet.core.pixels import psnr, run_on_images, to_unit
-from tpcnet.export.trace import trace
+from tpcnet.graph import load_graph
 from tpcnet.graph.blocked import blocked
 from tpcnet.graph.finishing import finish
 from tpcnet.graph.session import Evaluator
-from tpcnet.model import TPCNet
+from tpcnet.model import TPCNet, save_checkpoint
 from tpcnet.parity.probes import dark_photo, standard_cases
 
 try:
@@ -80,11 +80,16 @@ def test_a_phone_photo_goes_whole_and_within_the_memory_counted_for_it(target, r
     assert runners[target, 1]._fit(3024, 4032, 4) / pixels + ends <= rate <= 6e9 / pixels
 
 
-def test_other_widths_heads_and_weights(tiny_config):
+@pytest.mark.usefixtures("small_checks")
+def test_other_widths_heads_weights_and_colour_space(tiny_config, tmp_path):
+    """Also the whole export of a checkpoint that is not the shipped one."""
     torch.manual_seed(0)
-    model = TPCNet(tiny_config(widths=(6, 10, 20, 64), heads=(3, 1, 4, 2), output_gain=0.8)).eval()
+    sizes = {"widths": (6, 10, 20, 64), "heads": (3, 1, 4, 2)}
+    model = TPCNet(tiny_config(colour_space="hvi", output_gain=0.8, **sizes))
     model.lfe.invariant.scale.data += 1.5
-    graph = trace(model.eval())
+    save_checkpoint(model, tmp_path / "a.safetensors")
+    graph = load_graph(export_onnx(tmp_path / "a.safetensors", tmp_path / "a.onnx").path)
+    assert graph.info.config == model.config
     images = standard_cases(None, False)[1].images
     expected = Evaluator(graph).enhance(images)
     for target in TARGETS:

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tests.colour_spaces import shallow_graph
 from tests.compiler.graphs import colour_cube, noise
 from tpcnet.compiler.interpreter import interpret, values
 from tpcnet.compiler.program import Program
@@ -37,11 +38,14 @@ def test_the_lowering_for_onnx_runtime(graph):
     assert difference(blocked(graph), noise(24, 16, 2)) < 1e-5
 
 
-def test_the_plain_graph():
+@pytest.mark.parametrize(
+    ("whole", "norms"), [(False, 5), pytest.param(True, 37, marks=pytest.mark.slow)]
+)
+def test_the_plain_graph(whole, norms):
     """tests/export shares its trace."""
-    plain = traced(locate(None), plain=True)
+    plain = traced(locate(None), plain=True) if whole else shallow_graph("ycbcr", plain=True)
     assert difference(plain, noise(24, 16, 2)) < 2e-5
-    assert sum(isinstance(node, n.ChannelNorm) for node in Program(plain).nodes) == 37
+    assert sum(isinstance(node, n.ChannelNorm) for node in Program(plain).nodes) == norms
 
 
 def test_the_colour_spaces(colour_trips):

@@ -4,8 +4,9 @@ import pytest
 import torch
 from onnx import numpy_helper
 
+from tests.colour_spaces import OTHER_SPACES, shallow_graph, shallow_network
 from tpcnet import Enhancer, ModelError, ParityError, export_onnx
-from tpcnet.core.config import COLOUR_SPACES, ModelConfig
+from tpcnet.core.pixels import to_unit
 from tpcnet.core.sources import DEFAULT_GRAPH, locate
 from tpcnet.export.rewrites import simplify
 from tpcnet.export.traced import traced
@@ -15,22 +16,40 @@ from tpcnet.graph.session import Evaluator
 from tpcnet.model import load_checkpoint, save_checkpoint
 from tpcnet.model.checkpoint import weights_digest
 from tpcnet.parity.probes import Case, dark_photo, standard_cases
-from tpcnet.parity.reference import check_graph
+from tpcnet.parity.reference import check, check_graph
 
 
 def failures(graph, reference, cases):
     return [str(finding) for finding in check_graph(graph, reference, cases) if not finding.passed]
 
 
-@pytest.mark.parametrize("space", COLOUR_SPACES)
 @pytest.mark.usefixtures("small_checks")
-def test_every_colour_space_exports_as_standard_onnx(space, checkpoint_in, tmp_path, root):
-    source = locate(None if space == "ycbcr" else checkpoint_in(space))
-    export_onnx(source.path, path := tmp_path / "a.onnx")
-    graph, reference = load_graph(path), load_checkpoint(source.path)
+def test_a_checkpoint_exports_as_standard_onnx(reference, tmp_path, root):
+    export_onnx(None, path := tmp_path / "a.onnx")
+    assert_is_sound(path, reference, root)
+
+
+@pytest.mark.parametrize("space", OTHER_SPACES)
+def test_the_other_colour_spaces_export_as_standard_onnx(space, tmp_path, root):
+    shallow_graph(space).save(path := tmp_path / "a.onnx")
+    assert not failures(load_graph(path), shallow_network(space), standard_cases(None, False))
+    assert_is_sound(path, shallow_network(space), root)
+
+
+def test_hvi_keeps_black_black_where_the_network_changes_nothing():
+    """Its chroma is then 0 over an intensity of 0, but for constants of 1e-8."""
+    graph = shallow_graph("hvi")
+    for tensor in graph.proto.graph.initializer:
+        if tensor.name.startswith("head."):
+            tensor.CopyFrom(numpy_helper.from_array(np.zeros(tensor.dims, "f4"), tensor.name))
+    assert np.all(Evaluator(graph)(np.zeros((1, 3, 8, 8), "f4")) == 0)
+
+
+def assert_is_sound(path, reference, root):
+    graph = load_graph(path)
     onnx.checker.check_model(graph.proto, full_check=True)
     assert {node.domain for node in graph.proto.graph.node} == {""}
-    assert graph.info.config == ModelConfig(space)
+    assert graph.info.config == reference.config
     assert str(root).encode() not in path.read_bytes()
     rng = np.random.default_rng(0)
     shapes = [(1, 1, 1), (5, 3, 5), (1, 8, 200), (2, 77, 9)]
@@ -38,10 +57,9 @@ def test_every_colour_space_exports_as_standard_onnx(space, checkpoint_in, tmp_p
     assert not failures(graph, reference, cases)
     half = finish(graph, None, "fp16", uint8=False)
     assert not failures(half, reference, standard_cases(None, full_hd=False))
-    on_openvino = Enhancer(path, "openvino", "fp32")(photo := dark_photo((40, 56)))
-    assert (
-        np.abs(on_openvino - Enhancer(source.path, "torch", "fp32")(photo).astype(int)).max() <= 1
-    )
+    photo = Case("on OpenVINO", to_unit(dark_photo((40, 56))[None]))
+    (finding,) = check(Enhancer(path, "openvino", "fp32"), "fp32", reference, [photo])
+    assert finding.passed
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
@@ -54,8 +72,11 @@ def test_every_interface_is_within_its_gate(precision, uint8, size, graph, refer
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-def test_the_plain_baseline(precision, reference):
-    plain = finish(traced(locate(None), plain=True), None, precision, uint8=False)
+@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_the_plain_baseline(precision, whole, reference):
+    exact = traced(locate(None), plain=True) if whole else shallow_graph("ycbcr", plain=True)
+    reference = reference if whole else shallow_network("ycbcr")
+    plain = finish(exact, None, precision, uint8=False)
     assert plain.info.form == "plain"
     assert any(node.op_type == "ReduceL2" for node in plain.proto.graph.node)
     assert not failures(plain, reference, standard_cases(None, full_hd=False))
@@ -83,11 +104,11 @@ def test_the_shipped_graph_is_the_shipped_checkpoint_under_todays_rewrites(graph
     assert set(used) <= stored, remedy
 
 
-def test_a_graph_outside_its_gate_is_not_written(monkeypatch, graph, tmp_path):
+@pytest.mark.usefixtures("untraced")
+def test_a_graph_outside_its_gate_is_not_written(tmp_path):
     wrong = load_checkpoint()
     wrong.head.brightness.weight.data *= 1.01
     save_checkpoint(wrong, tmp_path / "other.safetensors")
-    monkeypatch.setattr("tpcnet.workflows.export.traced", lambda *_: graph)
     with pytest.raises(ParityError, match=r"(?s)not written.*diverges: head"):
         export_onnx(tmp_path / "other.safetensors", tmp_path / "a.onnx")
     assert not (tmp_path / "a.onnx").exists()

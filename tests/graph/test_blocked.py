@@ -1,5 +1,3 @@
-from contextlib import nullcontext
-
 import numpy as np
 import onnx
 import onnxruntime
@@ -74,11 +72,8 @@ def test_a_targeted_file_goes_in_tiles(graph, tmp_path):
     assert psnr(targeted(photo), usual(photo)) > 70
 
 
-@pytest.mark.usefixtures("small_checks")
-def test_export_writes_the_targeted_graph(cli, graph, monkeypatch, tmp_path):
-    monkeypatch.setattr("tpcnet.workflows.export.traced", lambda *_: graph)
-    monkeypatch.setattr("tpcnet.workflows.export.tracing_plain_meanwhile", nullcontext)
-    monkeypatch.setattr("tpcnet.workflows.costs.traced", lambda *_, plain: graph)
+@pytest.mark.usefixtures("small_checks", "untraced")
+def test_export_writes_the_targeted_graph(cli, graph, tmp_path):
     assert cli("export", "--target", "onnxruntime", "-o", "a.onnx").status == 0
     assert (tmp_path / "a.onnx").read_bytes() == blocked(graph).to_bytes()
     assert "blocked" in cli("info", "a.onnx").out

@@ -96,6 +96,7 @@ def test_an_int8_engine_of_bytes_and_any_size_builds(graph):
     assert len(engine.plan) > 2_000_000
 
 
+@pytest.mark.usefixtures("untraced")
 def test_calibrating_on_a_users_photos_leaves_out_what_would_harm(cli, monkeypatch, tmp_path):
     able = calibrate._able
     harmful = "rfe.block.norm.centre/Conv_1"
@@ -121,7 +122,7 @@ def test_ranges_serve_only_their_own_model(graph, tmp_path):
             ranges_for(graph, tmp_path / "bad.json")
 
 
-@pytest.mark.usefixtures("small_checks")
+@pytest.mark.usefixtures("small_checks", "untraced")
 def test_the_triton_repository_fits_tritons_schema_and_its_graph(cli, tmp_path):
     result = cli("export", "--precision", "int8", "--uint8", "--triton", "models")
     assert result.status == 0, result.err

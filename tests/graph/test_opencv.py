@@ -4,12 +4,9 @@ import cv2
 import numpy as np
 import pytest
 
-from tpcnet.core.config import COLOUR_SPACES
+from tests.colour_spaces import OTHER_SPACES, shallow_graph, shallow_network
 from tpcnet.core.pixels import run_on_images
-from tpcnet.core.sources import locate
-from tpcnet.export.traced import graph_for
 from tpcnet.graph.finishing import finish
-from tpcnet.model import load_checkpoint
 from tpcnet.parity.probes import standard_cases
 from tpcnet.parity.reference import check
 
@@ -46,7 +43,7 @@ def test_every_export_is_within_its_gate(size, precision, uint8, graph, referenc
     assert not failures(finish(graph, size, precision, uint8), reference)
 
 
-@pytest.mark.parametrize("space", [each for each in COLOUR_SPACES if each != "ycbcr"])
-def test_the_other_colour_spaces(space, checkpoint_in):
-    graph = finish(graph_for(locate(checkpoint_in(space))), SIZE, "fp32", uint8=False)
-    assert not failures(graph, load_checkpoint(checkpoint_in(space)))
+@pytest.mark.parametrize("space", OTHER_SPACES)
+def test_the_other_colour_spaces(space):
+    graph = finish(shallow_graph(space), SIZE, "fp32", uint8=False)
+    assert not failures(graph, shallow_network(space))

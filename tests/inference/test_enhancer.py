@@ -151,11 +151,11 @@ def test_an_image_over_the_limit_is_refused_at_once(enhancer):
 
 
 def test_a_fixed_graph_too_large_for_the_free_memory_is_refused(graph, tmp_path, monkeypatch):
-    with_fixed_size(graph, (400, 600)).save(tmp_path / "fixed.onnx")
+    with_fixed_size(graph, (40, 56)).save(tmp_path / "fixed.onnx")
     enhancer = Enhancer(tmp_path / "fixed.onnx", "onnxruntime")
-    monkeypatch.setattr("tpcnet.backends.contract.free_memory", lambda: 10**8)
+    monkeypatch.setattr("tpcnet.backends.contract.free_memory", lambda: 10**6)
     with pytest.raises(TooLargeError, match="cannot be tiled"):
-        enhancer(dark_photo((400, 600)))
+        enhancer(dark_photo((40, 56)))
 
 
 def test_a_fixed_uint8_graph_refuses_what_it_cannot_do(graph, tmp_path):

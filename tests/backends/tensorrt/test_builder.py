@@ -4,31 +4,29 @@ import logging
 import pytest
 
 from tests.backends.tensorrt.building import real_engine
+from tests.colour_spaces import OTHER_SPACES, shallow_graph
 from tpcnet import ModelError, TPCNetError, UnavailableError
 from tpcnet.backends.tensorrt.engine_file import load_engine
 from tpcnet.backends.tensorrt.library import import_library
 from tpcnet.backends.tensorrt.profile import make_profile
 from tpcnet.backends.tensorrt.target import RTX_CAPABILITIES, is_rtx
-from tpcnet.core.config import COLOUR_SPACES
 from tpcnet.core.files import sha256
 from tpcnet.core.hardware import gpu_problem
-from tpcnet.core.sources import locate
-from tpcnet.export.traced import graph_for
 from tpcnet.graph.finishing import finish
 from tpcnet.workflows.triton import engine_batch
 
 PLAN_MAGIC = (b"ftrt", b"vtrt")  # TensorRT, TensorRT-RTX
 
 
-@pytest.mark.parametrize("space", COLOUR_SPACES)
+@pytest.mark.parametrize("space", ["shipped", *OTHER_SPACES])
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("size", [None, (64, 96)], ids=["dynamic", "static"])
-def test_real_engines_build(space, precision, size, checkpoint_in):
-    source = locate(None if space == "ycbcr" else checkpoint_in(space))
-    graph, steps = finish(graph_for(source), size, precision, uint8=False), []
-    engine = real_engine(graph, precision, on_progress=lambda *step: steps.append(step))
+def test_real_engines_build(space, precision, size, graph):
+    graph, steps = graph if space == "shipped" else shallow_graph(space), []
+    finished = finish(graph, size, precision, uint8=False)
+    engine = real_engine(finished, precision, on_progress=lambda *step: steps.append(step))
     assert engine.plan.startswith(PLAN_MAGIC)
-    assert len(engine.plan) > 5_000_000
+    assert len(engine.plan) > 0.4 * graph.proto.ByteSize()  # it holds the weights
     assert engine.description["graph"]["precision"] == precision
     assert steps
 
@@ -53,7 +51,7 @@ def test_engines_build_for_turing_and_up(graph, precision, most_bytes):
         pytest.skip("only TensorRT-RTX builds for other GPUs")
     assert real_engine(graph, precision, RTX_CAPABILITIES).profile.activation_bytes <= most_bytes
     with pytest.raises(UnavailableError, match="export it without --size"):
-        real_engine(graph.changed(graph.proto, size=(64, 64)), precision, [75])
+        real_engine(finish(graph, (64, 64), "fp32", uint8=False), precision, [75])
 
 
 def test_a_batch_for_triton_takes_no_more_than_one_large_image():
