@@ -33,6 +33,7 @@ def in_a_folder_with_pairs(tmp_path, monkeypatch):
         write_photo(Photo(dark | 64), tmp_path / f"pairs/high/{index}.png")
 
 
+@pytest.mark.slow
 def test_the_documented_examples_run_and_print_nothing_themselves(root, capfd):
     if not (usable_targets() and find_spec("tensorrt_rtx")):
         pytest.skip("needs x86-64 Linux with AVX2, and TensorRT-RTX")

@@ -48,6 +48,7 @@ def runner(unclipped, tmp_path_factory):
 @settings(max_examples=25)
 @given(frame=hostile_frames(LARGE))
 @example(frame=one_pixel((720, 1280)))
+@pytest.mark.slow
 def test_a_whole_frame(runner, frame):
     assert is_tame(run_on_images(runner, frame[None]))
 
@@ -78,6 +79,7 @@ def in_fp16(unclipped):
 @settings(max_examples=20)
 @given(frame=hostile_frames(SMALL))
 @example(frame=one_pixel(LARGE))
+@pytest.mark.slow
 def test_in_fp16(in_fp16, frame):
     assert is_tame(in_fp16.enhance(frame[None]))
 

@@ -35,6 +35,7 @@ def test_every_cpu_path_is_within_its_gate(backend, precision, reference):
     assert not failures(runner, precision, reference, cases)
 
 
+@pytest.mark.slow
 def test_the_tuned_path_on_real_dark_photos(shared, reference):
     files = sorted((shared / "data/VILNC_Indoor/Test/Low").glob("*/*.JPG"))[::23]
     cases = [Case(file.name, read_photo(file).rgb[None]) for file in files]

@@ -81,6 +81,7 @@ def test_a_phone_photo_goes_whole_and_within_the_memory_counted_for_it(target, r
 
 
 @pytest.mark.usefixtures("small_checks")
+@pytest.mark.slow
 def test_other_widths_heads_weights_and_colour_space(tiny_config, tmp_path):
     """Also the whole export of a checkpoint that is not the shipped one."""
     torch.manual_seed(0)

@@ -18,6 +18,7 @@ def script(root, tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_the_three_scripts_hand_on_to_each_other(script, tmp_path):
     exported = script("export/to_onnx.py")
     assert "ok   one bright pixel (1 of 1080x1920)" in exported
@@ -44,6 +45,7 @@ def test_the_three_scripts_hand_on_to_each_other(script, tmp_path):
         assert row["within_gate"] or row["precision"] != "fp32"
 
 
+@pytest.mark.slow
 def test_a_large_fixed_size_exports_and_builds(script, tmp_path):
     exported = script("export/to_onnx.py", "--size", "720p", "--precision", "fp16", "--uint8")
     assert "ok   sample photo, fitted (1 of 720x1280)" in exported

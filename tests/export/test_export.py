@@ -114,6 +114,7 @@ def test_a_graph_outside_its_gate_is_not_written(tmp_path):
     assert not (tmp_path / "a.onnx").exists()
 
 
+@pytest.mark.slow
 def test_what_fails_only_at_its_own_size_is_not_written(monkeypatch, unbounded, tmp_path):
     monkeypatch.setattr("tpcnet.workflows.export.traced", lambda *_: unbounded)
     with pytest.raises(ParityError, match=r"(?s)720x1280.*not written.*passed at small sizes"):

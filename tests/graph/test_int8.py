@@ -68,6 +68,7 @@ def test_naive_int8_fails_the_gate(graph, reference):
     assert failures(check_graph(naive, reference, [Case("dark", photo[None])]))
 
 
+@pytest.mark.slow
 def test_int8_on_this_cpu_is_within_the_gate_on_test_photos(int8, shared):
     has_vnni = "int8" in openvino.precisions("cpu")
     files = sorted((shared / "data/VILNC_Indoor/Test/Low").glob("*/*.JPG"))[::23]
@@ -89,6 +90,7 @@ def test_a_real_int8_engine_builds_with_fp16_around_it(cli, tmp_path):
     assert (tmp_path / "engines/tpcnet.engine").read_text() == "the FP16 engine"
 
 
+@pytest.mark.slow
 def test_an_int8_engine_of_bytes_and_any_size_builds(graph):
     lowered = for_gpu(finish(graph, None, "int8", uint8=True), "int8")
     assert lowered.has_half

@@ -115,6 +115,7 @@ print((resident("VmHWM") - before) / 1e9)
 
 @needs_linux
 @pytest.mark.parametrize(("backend", "pixels"), [("openvino", 200_000), ("onnxruntime", 120_000)])
+@pytest.mark.slow
 def test_a_runtime_that_meets_many_sizes_stays_within_the_limit(backend, pixels):
     assert 0.1 < float(run_python(RESIDENT, backend, pixels)) <= 0.4
 

@@ -165,6 +165,7 @@ CARDS = st.tuples(
 @given(st.lists(CARDS, min_size=2, max_size=6))
 @example([("flat", 0, 0), ("photo", 1, 0), ("photo", 2, 0), ("photo", 8, 0)])
 @example([("flat", 2, 0), ("noise", 2, 0), ("flat", 2, 0)])
+@pytest.mark.slow
 def test_held_statistics_never_blow_the_network_up(enhancer, cards):
     frames = [card(*each) for each in cards]
     results, own = steady(enhancer, frames), alone(enhancer, frames)

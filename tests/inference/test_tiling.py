@@ -41,6 +41,7 @@ def half_lit(size):
 @pytest.mark.parametrize(
     "photo", [dark_photo((597, 803)), half_lit((597, 803))], ids=["dark", "half"]
 )
+@pytest.mark.slow
 def test_tiles_match_the_whole_image(photo):
     whole, tiled = (Enhancer(None, "openvino", "fp32", max_memory=gb)(photo) for gb in (6, 0.25))
     assert 45 < psnr(tiled, whole) < np.inf
@@ -69,6 +70,7 @@ def test_other_exports_tile_too(precision, uint8, graph, tmp_path):
 
 
 @pytest.mark.parametrize("rewrite", [measuring, measuring_first_scale, for_tiles])
+@pytest.mark.slow
 def test_real_engines_build_for_tiles_and_video(rewrite, graph):
     engine = real_engine(graph, "fp16", rewrite=lambda lowered: rewrite(lowered, lift(graph)))
     assert len(engine.plan) > 3_000_000

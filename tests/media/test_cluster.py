@@ -39,6 +39,7 @@ def files(folder):
     return {path.relative_to(folder): path.read_bytes() for path in Path(folder).rglob("*.png")}
 
 
+@pytest.mark.slow
 def test_with_a_worker_killed_every_output_is_there_once_as_on_one_machine(cli, cluster):
     head, address, environment = cluster
     for index in range(40):

@@ -23,6 +23,7 @@ def test_a_checkpoint_passes_on_the_tuned_path(cli):
     assert (result.status, result.out.splitlines()[-1]) == (0, "passed")
 
 
+@pytest.mark.slow
 def test_naive_fp16_fails_at_1080p_where_ours_passes(cli, graph, tmp_path):
     to_half(graph, islands=False).save(tmp_path / "naive.onnx")
     result = cli("verify", "naive.onnx")

@@ -18,7 +18,7 @@ from tpcnet.workflows.triton import engine_batch
 PLAN_MAGIC = (b"ftrt", b"vtrt")  # TensorRT, TensorRT-RTX
 
 
-@pytest.mark.parametrize("space", ["shipped", *OTHER_SPACES])
+@pytest.mark.parametrize("space", [pytest.param("shipped", marks=pytest.mark.slow), *OTHER_SPACES])
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("size", [None, (64, 96)], ids=["dynamic", "static"])
 def test_real_engines_build(space, precision, size, graph):
@@ -46,6 +46,7 @@ def test_the_default_engine_fits_a_4_gb_card(cli, tmp_path, monkeypatch, caplog)
 
 
 @pytest.mark.parametrize(("precision", "most_bytes"), [("fp16", 2e9), ("fp32", 4e9)])
+@pytest.mark.slow
 def test_engines_build_for_turing_and_up(graph, precision, most_bytes):
     if not is_rtx(import_library()):
         pytest.skip("only TensorRT-RTX builds for other GPUs")
@@ -74,6 +75,7 @@ def test_a_uint8_engine_with_a_profile_and_its_sidecar(cli, graph, tmp_path):
     assert "truncated" in cli("info", "bytes.engine").err
 
 
+@pytest.mark.slow
 def test_a_graph_that_overflows_only_at_the_engines_size_builds_nothing(cli, unbounded, tmp_path):
     unbounded.save(tmp_path / "a.onnx")
     assert cli("build", "a.onnx", "--fp16", "--size", "64x96", "-o", "small.engine").status == 0

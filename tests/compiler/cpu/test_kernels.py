@@ -50,6 +50,7 @@ def test_the_colour_spaces(target, colour_trips):
     assert_computes(colour_trips, target, colour_cube(), 90)
 
 
+@pytest.mark.slow
 def test_a_network_without_any_optional_part(tiny_config):
     torch.manual_seed(0)
     graph, batch = trace(TPCNet(tiny_config(without=PARTS)).eval()), noise(72, 24) / 4
