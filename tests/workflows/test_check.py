@@ -87,7 +87,7 @@ def test_each_fault_costs_one_row(checked, faults):
     assert "the driver's last words" in crashed["output"]
     assert wrong["parity"]["largest"] == pytest.approx(0.01, abs=1e-3)
     assert failed["reason"] == "RuntimeError: cannot open <home>/kernels"
-    assert any("<tpcnet>/runtime.py" in line for line in failed["output"])
+    assert any("<tpcnet>/backends/adapter.py" in line for line in failed["output"])
     assert "NaN" in not_finite["reason"]
     assert sound["parity"]["largest"] < 1e-4 < sound["times"]["median_ms"]
     assert f"{Path.home()}/" not in json.dumps(report)
