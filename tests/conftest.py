@@ -3,7 +3,6 @@ import os
 import runpy
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,7 +11,6 @@ from hypothesis import settings
 from onnx import numpy_helper
 
 import tpcnet  # noqa: F401 (turns telemetry off before any test imports a runtime)
-from tpcnet.backends.tensorrt.library import LIBRARIES
 from tpcnet.cli import main
 from tpcnet.core.config import ModelConfig
 from tpcnet.core.hardware import gpu_problem
@@ -53,8 +51,6 @@ def pytest_runtest_setup(item):
         return
     if gpu_problem() or not torch.cuda.is_available():
         pytest.skip("needs an NVIDIA GPU and a CUDA build of PyTorch")
-    if "tensorrt" in item.path.name and not any(map(find_spec, LIBRARIES.values())):
-        pytest.skip("needs TensorRT or TensorRT-RTX")
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -25,7 +25,7 @@ def for_gpu_runtime(graph: Graph, precision: str) -> Graph:
     return lightened(graph, graph)
 
 
-def lightened(graph: Graph, liftable: Graph) -> Graph:
+def lightened(graph: Graph, liftable: Graph, norms_too: bool = True) -> Graph:
     """`liftable` is the graph, or one that was respelled into it. Every map keeps its name.
 
     Only a simplified graph changes, and none in INT8, whose ranges belong to its convolutions.
@@ -34,7 +34,7 @@ def lightened(graph: Graph, liftable: Graph) -> Graph:
         return graph
     proto = graph.copy_proto()
     new, types = Splice(proto, "light"), element_types(graph.proto)
-    respellings = _respellings(liftable)
+    respellings = _respellings(liftable, norms_too)
     for node in proto.graph.node:
         if (result := node.output[0]) in respellings:
             new.scope = scope_of(node)
@@ -95,7 +95,7 @@ class _Writer:
         return self._new.constant(values, np.float16 if in_half else np.float32)
 
 
-def _respellings(graph: Graph) -> dict[str, Callable[[_Writer], str]]:
+def _respellings(graph: Graph, norms_too: bool) -> dict[str, Callable[[_Writer], str]]:
     """By the name of the map that each gives."""
     nodes = list(lift(graph).nodes)
     shapes = {node: node.kernel.shape for node in nodes if isinstance(node, n.Convolution)}
@@ -111,7 +111,8 @@ def _respellings(graph: Graph) -> dict[str, Callable[[_Writer], str]]:
 
     for node in nodes:
         if isinstance(node, n.ChannelNorm):
-            if node.centring and node.groups * node.group_size == node.source.channels:
+            is_whole = node.groups * node.group_size == node.source.channels
+            if norms_too and node.centring and is_whole:
                 add(_Writer.norm, node, node)
         elif isinstance(node, n.Convolution) and not node.padding.replicate:
             if isinstance(node.source, n.HalvedTaps):

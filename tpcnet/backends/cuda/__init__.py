@@ -2,6 +2,8 @@
 
 import os
 import re
+import subprocess
+from types import ModuleType
 from typing import TYPE_CHECKING
 
 from tpcnet.backends import Choice
@@ -12,7 +14,7 @@ if TYPE_CHECKING:
     from tpcnet.backends.contract import Runner
     from tpcnet.backends.model import Model
 
-BYTES_PER_PIXEL = {"fp16": 400, "fp32": 750}
+BYTES_PER_PIXEL = {"fp16": 350, "fp32": 750}
 _PURPOSE, _OLDEST_TRITON = "the cuda backend", (3, 6)
 
 
@@ -22,19 +24,34 @@ def is_interpreted() -> bool:
 
 
 def precisions(device: str) -> tuple[str, ...]:
-    if not is_interpreted():
-        gpu = require_cuda("fused", _PURPOSE).cuda
-        if gpu.get_device_capability() < (8, 0):
-            raise UnavailableError(
-                f"{_PURPOSE} needs SM 80 (A100, RTX 30) or later, and {gpu.get_device_name()} is "
-                "older; use --backend tensorrt"
-            )
-        require("cuda.bindings.driver", "fused", _PURPOSE)
-    require("torch", "fused", _PURPOSE)
-    version = require("triton", "fused", _PURPOSE).__version__
-    if tuple(map(int, re.findall(r"\d+", version)[:2])) < _OLDEST_TRITON:
-        raise UnavailableError(f"Triton {version} is too old; install PyTorch 2.11 or later")
-    return ("fp16",) if is_interpreted() else ("fp16", "fp32")  # there a race would take hours
+    if is_interpreted():
+        require("torch", "fused", _PURPOSE)
+        _require_triton()
+        return ("fp16",)  # a race between two would take hours
+    gpu = require_cuda("fused", _PURPOSE).cuda
+    if gpu.get_device_capability() < (8, 0):
+        raise UnavailableError(
+            f"{_PURPOSE} needs SM 80 (A100, RTX 30) or later, and {gpu.get_device_name()} is "
+            "older; use --backend tensorrt"
+        )
+    require("cuda.bindings.driver", "fused", _PURPOSE)
+    try:
+        _require_triton().runtime.driver.active.get_current_target()
+    except (RuntimeError, subprocess.CalledProcessError) as error:  # it compiles its own launcher
+        raise UnavailableError(
+            f"Triton does not start ({error}); install a C compiler and Python's headers, such as "
+            "Debian's gcc and python3-dev"
+        ) from error
+    return ("fp16", "fp32")
+
+
+def _require_triton() -> ModuleType:
+    triton = require("triton", "fused", _PURPOSE)
+    if tuple(map(int, re.findall(r"\d+", triton.__version__)[:2])) < _OLDEST_TRITON:
+        raise UnavailableError(
+            f"Triton {triton.__version__} is too old; install PyTorch 2.11 or later"
+        )
+    return triton
 
 
 def load(model: "Model", choice: Choice, threads: int | None) -> "Runner":

@@ -34,7 +34,7 @@ def function_of(text: str, precision: str) -> Any:
     return triton.jit(names[NAME], do_not_specialize=SIZES)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Launch:
     function: Any
     programs: tuple[int, int]

@@ -165,7 +165,6 @@ class CudaRunner(Runner):
     ) -> None:
         height, width = size_in(task in _INTERLEAVED, shape)
         sides = padded_side(height), padded_side(width)
-        prepared = self._prepared.use((shape[0], *sides), self._prepare)
         words = dict.fromkeys(Word, 0) | {
             Word.SOURCE: source,
             Word.TARGET: target,
@@ -178,7 +177,7 @@ class CudaRunner(Runner):
         self._uploaded.frame.copy_(torch.tensor(list(words.values())), non_blocking=True)
         grid = grid_of((0, 0), sides) if grid is None else grid
         self._uploaded.grid.copy_(torch.tensor(grid), non_blocking=True)
-        prepared.run()
+        self._prepared.use((shape[0], *sides), self._prepare).run()
 
     def _prepare(self, shape: Shape) -> _Prepared:
         if (needed := self.plan.working_bytes(math.prod(shape))) > len(self._block):

@@ -3,16 +3,16 @@
 import logging
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import astuple
+from itertools import compress
 
 import torch
 import triton
 
 from tpcnet.backends.cuda.launches import Launch, Uploaded, Workspace
 from tpcnet.compiler.gpu.expressions import Blocks
-from tpcnet.compiler.gpu.frame import Word
 from tpcnet.compiler.gpu.kernels import Code, candidates
 from tpcnet.compiler.gpu.plan import Plan
 from tpcnet.core.cache import Cached
@@ -24,7 +24,8 @@ log = logging.getLogger(__name__)
 
 # Small frames want many small programs, and large ones few loads. Each has its own winners.
 SIZES = ((256, 256), (720, 1280))
-SECONDS = 50.0  # no compile starts after this, except one for each kernel
+_SECONDS = 45.0  # no compile starts after this, except one for each kernel
+_UNTUNED_SECONDS = 20.0  # an estimate
 _REPEATS = 5
 
 
@@ -44,9 +45,11 @@ def tuned(plan: Plan, device: torch.device) -> list[list[Code]]:
     options = [candidates(kernel) for kernel in plan.kernels]
     memo = Cached("tunings", texts, options, torch.cuda.get_device_name(device), triton.__version__)
     if (winners := memo.read_json()) is None:
-        ask_to_wait(SECONDS)
-        log.info("compiling and tuning the kernels for this GPU (about a minute, once)")
-        times = time_candidates(Uploaded(plan, device), first)
+        # FP32 serves deep pixels and judges FP16, and neither is worth a second minute.
+        seconds = _SECONDS if plan.precision == "fp16" else 0
+        ask_to_wait(max(seconds, _UNTUNED_SECONDS))
+        log.info("compiling the %s kernels for this GPU (about a minute, once)", plan.precision)
+        times = _time_candidates(Uploaded(plan, device), first, time.monotonic() + seconds)
         winners = [[astuple(min(by, key=by.__getitem__)) for by in each] for each in times]
         memo.write_json(winners)
     codes = {(index, code.blocks): code for index, code in enumerate(first)}
@@ -56,73 +59,70 @@ def tuned(plan: Plan, device: torch.device) -> list[list[Code]]:
     return [[codes[pair] for pair in each] for each in wanted]
 
 
-def time_candidates(uploaded: Uploaded, first: list[Code]) -> list[list[dict[Blocks, float]]]:
+def _time_candidates(
+    uploaded: Uploaded, first: list[Code], deadline: float
+) -> list[list[dict[Blocks, float]]]:
     """For each of `SIZES` and each kernel, the seconds of those that were compiled in time."""
-    plan, deadline = uploaded.plan, time.monotonic() + SECONDS
-    pixels = math.prod(SIZES[-1])
-    block = torch.zeros(plan.working_bytes(pixels), dtype=torch.uint8, device=uploaded.device)
+    plan, device = uploaded.plan, uploaded.device
+    block = torch.zeros(plan.working_bytes(math.prod(SIZES[-1])), dtype=torch.uint8, device=device)
+    # The frame's words are all zero, so the first and last kernels touch no image.
     spaces = [Workspace(uploaded, (1, *size), block) for size in SIZES]
-    uploaded.frame[Word.HEIGHT] = 0  # so that the first and last kernels touch no image
-    distinct = {code.text: code for code in first}
-    # The kernels that move most come first, since time may run out.
-    heaviest = sorted(distinct.values(), key=lambda code: -plan.traffic(code.kernel))
-    tries = [
-        (rank, code, each) for code in heaviest for rank, each in enumerate(candidates(code.kernel))
-    ]
-    tries.sort(key=lambda each: each[0])
-
-    def compiled(rank: int, code: Code, blocks: Blocks) -> Code | None:
-        if rank and time.monotonic() > deadline:
-            return None
-        code = plan.code(code.kernel, blocks) if rank else code
-        with torch.cuda.device(uploaded.device):
-            for launch in spaces[0].launches(code):
-                launch.compile()
-        return code
-
-    with ThreadPoolExecutor(usable_cores()) as pool:
-        codes = list(pool.map(lambda each: compiled(*each), tries))
-    times: list[dict[str, dict[Blocks, float]]] = [{text: {} for text in distinct} for _ in SIZES]
-    for (rank, original, blocks), code in zip(tries, codes, strict=True):
-        try:
-            for space, found in zip(spaces, times, strict=True) if code else ():
-                assert code
-                found[original.text][blocks] = seconds_of(space.launches(code))
-        except triton.OutOfResources:
-            if not rank:
-                raise
+    waiting = {code.text: candidates(code.kernel) for code in first}
+    # Those that move most come first, since time may run out.
+    kernels = {
+        code.text: code.kernel for code in sorted(first, key=lambda e: -plan.traffic(e.kernel))
+    }
+    times: list[dict[str, dict[Blocks, float]]] = [{text: {} for text in kernels} for _ in SIZES]
+    for rank in range(max(map(len, waiting.values()))):
+        tries = [
+            (text, plan.code(kernel, waiting[text][rank]))
+            for text, kernel in kernels.items()
+            if rank < len(waiting[text]) and (not rank or time.monotonic() < deadline)
+        ]
+        launches = [spaces[0].launches(code)[0] for _, code in tries]
+        built = compile_all(launches, device, deadline if rank else None)
+        for (text, code), launch in zip(tries, launches, strict=True):
+            if rank and launch not in built:
+                continue
+            for space, found in zip(spaces, times, strict=True):
+                found[text][code.blocks] = seconds_of(space.launches(code))
     return [[found[code.text] for code in first] for found in times]
 
 
-def compile_all(launches: Sequence[Launch], device: torch.device) -> None:
-    """On every core. Triton keeps them in its own cache, so this is quick from then on."""
+def compile_all(
+    launches: Sequence[Launch], device: torch.device, deadline: float | None = None
+) -> set[Launch]:
+    """On every core; Triton keeps them on disk. With a `deadline`, gives those that can be used."""
+    limit = torch.cuda.get_device_properties(device).shared_memory_per_block_optin
 
-    def compile_one(launch: Launch) -> None:
+    def is_usable(launch: Launch) -> bool:
+        if deadline and time.monotonic() > deadline:
+            return False
         with torch.cuda.device(device):
-            launch.compile()
+            return launch.compile().metadata.shared <= limit
 
-    distinct = {(each.function, each.warps, each.stages): each for each in launches}
+    distinct = {(each.function, each.warps, each.stages): each for each in launches}.values()
     with ThreadPoolExecutor(usable_cores()) as pool:
-        list(pool.map(compile_one, distinct.values()))
+        return set(compress(distinct, pool.map(is_usable, distinct)))
 
 
-def captured(launches: Sequence[Callable[[], None]]) -> torch.cuda.CUDAGraph:
-    """`torch.cuda.graph` would also wait for the whole GPU, and empty the caller's caches."""
+def captured(launches: Sequence[Launch], repeats: int = 1) -> torch.cuda.CUDAGraph:
+    """On the current stream. They also run once, since a kernel is loaded on its first launch."""
+    for launch in launches:
+        launch()
+    # `torch.cuda.graph` would also wait for the whole GPU, and empty the caller's caches.
     graph = torch.cuda.CUDAGraph()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        graph.capture_begin(capture_error_mode="thread_local")
-        try:
-            for launch in launches:
-                launch()
-        finally:
-            graph.capture_end()
+    graph.capture_begin(capture_error_mode="thread_local")
+    try:
+        for launch in repeats * list(launches):
+            launch()
+    finally:
+        graph.capture_end()
     return graph
 
 
 def seconds_of(launches: Sequence[Launch]) -> float:
-    for launch in launches:
-        launch()
-    graph = captured(_REPEATS * list(launches))
+    graph = captured(launches, _REPEATS)
     started, ended = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     graph.replay()
     started.record()

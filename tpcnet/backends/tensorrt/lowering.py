@@ -15,7 +15,9 @@ def for_engine(graph: Graph, precision: str, target: Target) -> Graph:
     graph = for_gpu(graph, precision)
     if graph.info.form != "simplified":
         return graph
-    return lightened(unflattened(graph, grams_in_half=target.is_turing and graph.has_half), graph)
+    with_four_axes = unflattened(graph, grams_in_half=target.is_turing and graph.has_half)
+    # On Turing, the norm operator would take the default engine past 2 GB.
+    return lightened(with_four_axes, graph, norms_too=not target.is_turing)
 
 
 def without_fp32_matmul(graph: Graph) -> Graph:
