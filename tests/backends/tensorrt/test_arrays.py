@@ -44,7 +44,7 @@ def test_what_would_crash_a_gpu_is_refused(gpu, to_gpu, on_cpu):
         with pytest.raises(ImageError, match=message):
             enhancer(given, out=out)
     assert not gpu.queues
-    with pytest.raises(ImageError, match="use backend=.*'tensorrt'"):
+    with pytest.raises(ImageError, match=r"use backend=.*'tensorrt'"):
         on_cpu(image)
 
 
