@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from tpcnet.backends.contract import Runner
     from tpcnet.backends.model import Model
 
-BYTES_PER_PIXEL = {"fp16": 350, "fp32": 750}
+BYTES_PER_PIXEL = {"fp16": 390, "fp32": 790}
 _PURPOSE, _OLDEST_TRITON = "the cuda backend", (3, 6)
 
 
