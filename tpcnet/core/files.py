@@ -1,4 +1,4 @@
-"""Writing files safely, and where cached ones live."""
+"""Writing files safely."""
 
 import hashlib
 import json
@@ -10,8 +10,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
-
-import platformdirs
 
 from tpcnet.errors import TPCNetError
 
@@ -71,7 +69,3 @@ def sha256(content: bytes) -> str:
 def file_sha256(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def cache_dir() -> Path:
-    return Path(os.environ.get("TPCNET_CACHE") or platformdirs.user_cache_dir("tpcnet"))

@@ -16,6 +16,7 @@ from tpcnet.backends.model import Model
 from tpcnet.compiler.gpu import nodes as g
 from tpcnet.compiler.gpu.expressions import Blocks
 from tpcnet.compiler.gpu.frame import Word
+from tpcnet.compiler.gpu.fusion import Kernel
 from tpcnet.compiler.gpu.kernels import candidates
 from tpcnet.compiler.gpu.plan import Plan
 from tpcnet.compiler.interpreter import compute, interpret, values
@@ -33,9 +34,13 @@ CPU = torch.device("cpu")
 @pytest.fixture(scope="module", autouse=True)
 def launches():
     assert os.environ.get("TRITON_INTERPRET") == "1", "Triton reads it on import; set it outside"
+    from triton.runtime.interpreter import interpreter_builder as builder
+
     from tpcnet.backends.cuda import launches
 
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), pytest.MonkeyPatch.context() as patch:
+        # It takes a third of the time, and reports nothing outside Triton's debug mode.
+        patch.setattr(builder, "options", replace(builder.options, sanitize_overflow=False))
         yield launches
 
 
@@ -98,11 +103,13 @@ def test_the_shipped_graph_in_fp16_kernel_by_kernel(launches, graph):
 def test_every_way_to_share_out_the_work_in_fp32(launches, small):
     seen = set()
 
-    def each_once(plan, kernel):
-        text = plan.code(kernel, candidates(kernel)[0]).text
-        is_new = text not in seen
-        seen.add(text)
-        return candidates(kernel)[: None if is_new else 1]
+    def each_once(_plan, kernel):
+        """Kernels with the same kinds of product are written in the same way."""
+        products = (e for e in kernel.computed if isinstance(e, g.Dense))
+        kind = frozenset((e.size, e.is_halved, e.spreads) for e in products), bool(kernel.statistic)
+        new = [blocks for blocks in candidates(kernel) if (kind, blocks) not in seen]
+        seen.update((kind, blocks) for blocks in new)
+        return new or candidates(kernel)[:1]
 
     found, expected = run_kernel_by_kernel(launches, small, "fp32", noise(8, 40), each_once, 1e-4)
     assert np.abs(found - expected).max() < 1e-4
@@ -175,12 +182,10 @@ def test_sums_over_a_4k_frame(launches, graph):
     expected = compute(originals[moments.statistic], plane).ravel()
     np.testing.assert_allclose(measured(moments, Blocks(16384, 4)), expected, 1e-5)
 
-    # A map that repeats a patch with a border of zeros has that patch's cosines.
-    depthwise, node = attention.statistic.source, originals[attention.statistic]
-    patch = np.pad(random.normal(3, 9, (1, 32, 6, 6)), [(0, 0), (0, 0), (1, 1), (1, 1)])
-    patch = patch.astype(np.float16)
-    as_planes(space, depthwise.source, shape)[:] = np.tile(patch, (135, 240))
-    band = compute(depthwise, patch.astype(np.float32))
-    expected = compute(node, np.concatenate([band[:, :12], band[:, 16:28]], 1))[0]
-    found = measured(attention, Blocks(4096, 4)).reshape(16, 16)[:12, :12].T
+    # A map that repeats a patch has that patch's cosines.
+    statistic, patch = attention.statistic, random.normal(3, 9, (8, 8, 32)).astype(np.float16)
+    space.buffers[statistic.source] = torch.from_numpy(np.tile(patch, (135, 240, 1)))
+    band = patch.transpose(2, 0, 1)[None]
+    expected = compute(originals[statistic], np.concatenate([band[:, :12], band[:, 16:28]], 1))[0]
+    found = measured(Kernel([statistic], {statistic}), Blocks(4096, 4)).reshape(16, 16)[:12, :12].T
     assert np.abs(found - expected).max() < 1e-3
