@@ -66,7 +66,7 @@ def test_with_the_statistics_of_any_other_frame(runner, before, frame):
 @given(frame=hostile_frames(LARGE))
 @example(frame=one_pixel(LARGE))
 def test_in_tiles(runner, frame):
-    tiles = [tile for _, tile in enhance_in_tiles(frame, runner, 320 * 320)]
+    tiles = [tile for _, tile in enhance_in_tiles(frame, runner, lambda h, w: h * w <= 320 * 320)]
     assert len(tiles) > 1
     assert all(map(is_tame, tiles))
 
