@@ -13,7 +13,7 @@ from tpcnet.backends.tensorrt.library import import_library
 from tpcnet.cli.console import print_table
 from tpcnet.cli.options import add_checkpoint_options
 from tpcnet.core import hardware
-from tpcnet.core.files import cache_dir
+from tpcnet.core.cache import cache_dir
 from tpcnet.core.sources import ModelSource, locate, read_checkpoint_config
 from tpcnet.errors import UnavailableError, require_torch
 from tpcnet.graph import load_graph

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import torch
 
-from tpcnet.core.files import cache_dir
+from tpcnet.core.cache import cache_dir
 from tpcnet.core.privacy import disable_hub_telemetry
 from tpcnet.errors import UnavailableError, require
 

@@ -10,7 +10,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, get_args
 
-from tpcnet.core.files import cache_dir, json_number
+from tpcnet.core.cache import cache_dir
+from tpcnet.core.files import json_number
 from tpcnet.parity.gates import Parity
 from tpcnet.workflows.isolation import Failure
 
