@@ -12,7 +12,7 @@ from tpcnet.errors import (
     TPCNetError,
     UnavailableError,
 )
-from tpcnet.inference.enhancer import Enhancer
+from tpcnet.inference.enhancer import Enhancer, Stream
 from tpcnet.version import __version__
 
 # Each is imported when it is first used, so that a program that only enhances starts quickly.
@@ -60,6 +60,7 @@ __all__ = [
     "LibraryResult",
     "ModelError",
     "ParityError",
+    "Stream",
     "TPCNetError",
     "TrainingResult",
     "UnavailableError",

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from tpcnet.cli import live
 from tpcnet.cli.console import note, progress_bar
 from tpcnet.cli.options import add_enhancer_options, enhancer_settings, make_enhancer, number
 from tpcnet.core.files import remove_abandoned_drafts
@@ -16,13 +17,18 @@ from tpcnet.media.plan import Plan, plan
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("inputs", nargs="+", type=Path, metavar="INPUT")
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        metavar="INPUT",
+        help="files and folders; or one stream: -, a named pipe, rtsp://, http:// or /dev/video0",
+    )
     parser.add_argument(
         "-o",
         "--output",
         type=Path,
         default=Path("enhanced"),
-        help="a folder (default: enhanced), or, for one input, a file",
+        help="a folder (default: enhanced), or, for one input, a file; - sends a video as Y4M",
     )
     parser.add_argument(
         "--format",
@@ -35,6 +41,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--overwrite": "replace whatever is in the output folder",
         "--photos-only": "pass over the videos in folders",
         "--frame-by-frame": "do not smooth a video's exposure over time",
+        "--live": "drop a pipe's frames that come too fast, as a camera's always are",
     }
     for name, text in switches.items():
         parser.add_argument(name, action="store_true", help=text)
@@ -47,9 +54,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    started = time.monotonic()
+    if source := live.source_of(options):
+        return live.run(source, options)
+    started, inputs = time.monotonic(), list(map(Path, options.inputs))
     kind = options.format and BY_SUFFIX[f".{options.format}"]
-    work = plan(options.inputs, options.output, kind, options.compare, not options.photos_only)
+    work = plan(inputs, options.output, kind, options.compare, not options.photos_only)
     remove_abandoned_drafts({task.output.parent for task in work.tasks})
     failed = skipped = 0
     for outcome in progress_bar(_outcomes(work, options), total=len(work.tasks), unit="file"):

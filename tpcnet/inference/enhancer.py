@@ -2,7 +2,6 @@
 
 import functools
 import logging
-import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -19,7 +18,8 @@ from tpcnet.backends.model import Model
 from tpcnet.core.files import StrPath
 from tpcnet.core.hardware import may_have_gpu
 from tpcnet.core.pixels import Image, check_image
-from tpcnet.core.sources import locate
+from tpcnet.core.sources import DEFAULT_CHECKPOINT, locate
+from tpcnet.core.turns import lock_across_forks
 from tpcnet.errors import ImageError, TPCNetError, UnavailableError
 from tpcnet.inference import parts
 from tpcnet.inference.capacity import Capacity
@@ -73,11 +73,26 @@ class Enhancer:
         self.request = request = Request(backend, device, precision, threads)
         self.strength = check_strength(strength)
         self.source = locate(model, colour_space, output_gain)
+        self._absolute_path = self.source.path.absolute()
         self._place = functools.partial(Placement, Model(self.source), max_memory=max_memory)
         self._takeover: Takeover | None = None
         self._first = self._first_placement(request)
-        self._lock = threading.Lock()
+        self._lock = lock_across_forks()
         log.info("using %s", self.choice)
+
+    def __reduce__(self) -> tuple[Callable[[], "Enhancer"], tuple[()]]:
+        """A pickle holds the settings, and the other process loads the model from its file."""
+        source, request = self.source, self.request
+        settings = {
+            "device": request.device,
+            "strength": self.strength,
+            "max_memory": self._first.max_memory,
+            "colour_space": source.colour_space,
+            "output_gain": source.output_gain,
+        }
+        model = None if source.path == DEFAULT_CHECKPOINT else self._absolute_path
+        named = model, request.backend, request.precision, request.threads
+        return functools.partial(type(self), *named, **settings), ()  # type: ignore[arg-type]
 
     @property
     def choice(self) -> Choice:
@@ -138,7 +153,14 @@ class Enhancer:
         """
         strength = self._strength(strength)
         _check_bits(bits)
-        return (self._steady if steady and strength else self._overlapped)(frames, strength, bits)
+        if not steady:
+            return self._overlapped(frames, strength, bits)
+        stream = self.stream(strength)
+        return (stream(frame, bits=bits) for frame in frames)
+
+    def stream(self, strength: float | None = None) -> "Stream":
+        """For one camera, whose frames come one at a time. Streams share the model and memory."""
+        return Stream(self, self._strength(strength))
 
     def _first_placement(self, request: Request) -> Placement:
         if request.backend != "auto" or request.device != "auto":
@@ -176,27 +198,6 @@ class Enhancer:
         with self._lock:
             return self._takeover.run(shape, run_on) if self._takeover else run_on(self._first)
 
-    def _steady(
-        self, frames: Iterable[Image], strength: float, bits: int | None
-    ) -> Iterator[Image]:
-        steadier = Steadier()
-
-        def enhance(frame: Image, shallow: bool, capacity: Capacity) -> tuple[Image, Choice]:
-            runner, (height, width) = capacity.runner, frame.shape[:2]
-            if not runner.why_rigid() and capacity.images_at_once(1, height, width, Task.MEASURE):
-                return steadier.enhance(frame, runner), runner.choice
-            return parts.start(frame[None], capacity, 1, shallow)()[0], runner.choice
-
-        for frame in frames:
-            check_image(frame, batches=False)
-            shallow = _is_shallow(frame.dtype, bits)
-            with _explaining_lack_of_memory():
-                steadier.look_at(frame)
-                job = functools.partial(enhance, frame, shallow)
-                result, choice = self._run((1, *frame.shape), shallow, job)
-                result = parts.finish(frame[None], steadier.level(result)[None], strength, choice)
-            yield result[0]
-
     def _overlapped(
         self, frames: Iterable[Image], strength: float, bits: int | None
     ) -> Iterator[Image]:
@@ -224,6 +225,35 @@ class Enhancer:
 
     def _strength(self, strength: float | None) -> float:
         return self.strength if strength is None else check_strength(strength)
+
+
+class Stream:
+    """One camera's state, which keeps its exposure and colour steady. It never looks ahead.
+
+    Streams may be on different threads, but each takes its frames in order.
+    """
+
+    def __init__(self, enhancer: Enhancer, strength: float) -> None:
+        self._enhancer, self._strength, self._steadier = enhancer, strength, Steadier()
+
+    @_explaining_lack_of_memory()
+    def __call__(self, frame: Image, *, bits: int | None = None) -> Image:
+        """H×W×3 RGB, as `Enhancer` takes it. A frame of another size starts afresh."""
+        check_image(frame, batches=False)
+        _check_bits(bits)
+        if self._strength == 0:
+            return frame.copy()
+        shallow, steadier = _is_shallow(frame.dtype, bits), self._steadier
+
+        def enhance(capacity: Capacity) -> tuple[Image, Choice]:
+            runner, (height, width) = capacity.runner, frame.shape[:2]
+            if not runner.why_rigid() and capacity.images_at_once(1, height, width, Task.MEASURE):
+                return steadier.enhance(frame, runner), runner.choice
+            return parts.start(frame[None], capacity, 1, shallow)()[0], runner.choice
+
+        steadier.look_at(frame)
+        result, choice = self._enhancer._run((1, *frame.shape), shallow, enhance)
+        return parts.finish(frame[None], steadier.level(result)[None], self._strength, choice)[0]
 
 
 def _check_bits(bits: int | None) -> None:

@@ -46,6 +46,8 @@ def with_notes_logged(photo: Photo) -> Photo:
 
 
 def open_file(path: Path) -> BinaryIO:
+    if path.is_fifo():  # opening it would wait for a writer
+        raise ImageError(f"{path} is a named pipe; give it as the only input, for a video")
     try:
         return path.open("rb")
     except OSError as error:

@@ -1,7 +1,6 @@
 """A video's frames to the sRGB that the network knows and back, by their colour tags."""
 
 from dataclasses import dataclass, fields, replace
-from pathlib import Path
 from typing import Any
 
 import av
@@ -85,7 +84,7 @@ class Tags:
         for tag, value in vars(self).items():
             setattr(frame, tag, value)
 
-    def space(self, name: Path) -> Space:
+    def space(self, name: object) -> Space:
         if self.colorspace not in (*_MATRICES, _RGB, _UNSPECIFIED):
             raise ImageError(f"{name} has colour matrix {self.colorspace}; convert it to BT.709")
         return space_of_codes(self.color_primaries, self.color_trc, name)

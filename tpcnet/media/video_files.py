@@ -15,6 +15,7 @@ from tpcnet.media.photo import open_file
 
 # Other demuxers take playlists, which would make a file fetch other files or addresses.
 _DEMUXERS = {"format_whitelist": "mov,matroska,avi,mpegts"}
+_PIPE = Path("a pipe")
 REFUSALS = (av.FFmpegError, ValueError)  # how PyAV says no
 
 
@@ -30,9 +31,18 @@ class Target:
             return [cls(path)]
         return [cls(path, {"mpegts_m2ts_mode": mode}) for mode in "01"]
 
+    @classmethod
+    def y4m(cls) -> "Target":
+        """Plain frames for a pipe, each sent at once. More than 8 bits are FFmpeg's extension."""
+        return cls(_PIPE, {"strict": "unofficial", "flush_packets": "1"})
+
+    @property
+    def is_y4m(self) -> bool:
+        return self.path == _PIPE
+
     @property
     def container(self) -> str:
-        return VIDEO_CONTAINERS[self.path.suffix.lower()]
+        return "yuv4mpegpipe" if self.is_y4m else VIDEO_CONTAINERS[self.path.suffix.lower()]
 
     @property
     def has_timestamps(self) -> bool:
@@ -88,7 +98,7 @@ def is_cover(stream: Any) -> bool:
     return bool(stream.disposition & av.stream.Disposition.attached_pic)
 
 
-def picture_of(video: Any, name: Path) -> Any:
+def picture_of(video: Any, name: object) -> Any:
     pictures = [stream for stream in video.streams.video if not is_cover(stream)]
     if len(pictures) != 1:
         raise ImageError(f"{name} has {len(pictures)} video tracks; give a file with one")

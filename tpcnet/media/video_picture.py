@@ -4,7 +4,6 @@ import logging
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import av
@@ -25,6 +24,7 @@ _ENCODERS: dict[str, tuple[str, dict[str, str]]] = {
     "prores": ("prores_ks", {"profile": "3"}),
     "ffv1": ("ffv1", {}),
 }
+_UNCOMPRESSED = "rawvideo"
 _TRIAL_SIDE = 64
 
 
@@ -46,7 +46,7 @@ class Waiting:
 
 class PictureCoder:
     def __init__(
-        self, picture: Any, first: Any, name: Path, target: Target, eight_bit: bool
+        self, picture: Any, first: Any, name: object, target: Target, eight_bit: bool
     ) -> None:
         self._picture, self._first, self._name, self._target = picture, first, name, target
         self.bits, self._has_alpha = depth(first.format), has_alpha(first)
@@ -111,7 +111,8 @@ class PictureCoder:
             others.remove("prores")  # few players take it anywhere else
         if self._target.container == "mp4":
             others.remove("ffv1")  # which few players take there
-        codecs = filter(_ENCODERS.__contains__, [own, *others])
+        codecs = [each for each in (own, *others) if each in _ENCODERS]
+        codecs = [_UNCOMPRESSED] if self._target.is_y4m else codecs
         formats = {codec: pixels for codec in codecs if (pixels := self._pixel_format(codec))}
         # Of a deep video, 8 bits would band, so an encoder that has no more comes last.
         for codec, pixels in sorted(
@@ -142,7 +143,7 @@ class PictureCoder:
             container.mux(packet)
 
     def _add(self, container: Any, coding: _Coding, width: int, height: int) -> Any:
-        picture, (encoder, options) = self._picture, _ENCODERS[coding.codec]
+        picture, (encoder, options) = self._picture, _ENCODERS.get(coding.codec, (coding.codec, {}))
         if not self._target.has_timestamps:
             options = options | {"bf": "0"}
         if coding.codec == "prores" and "444" in coding.pixels:
@@ -178,6 +179,8 @@ class PictureCoder:
             wanted = [f"gbr{alpha}p{self.bits}le", "bgra" if alpha else "bgr0"]
         for bits in sorted((8, 10, 12, 16), key=lambda n: (n < self.bits, abs(n - self.bits))):
             wanted += [f"yuv{alpha}{each}p" + f"{bits}le" * (bits > 8) for each in (layout, "444")]
+        if codec == _UNCOMPRESSED:
+            return wanted[0]
         offered = {each.name for each in av.Codec(_ENCODERS[codec][0], "w").video_formats or ()}
         return next((name for name in wanted if name in offered), None)
 
@@ -191,7 +194,7 @@ def _first_frame(video: Any) -> Any:
     return None
 
 
-def _check_suitable(frame: Any, name: Path, too_deep: bool) -> None:
+def _check_suitable(frame: Any, name: object, too_deep: bool) -> None:
     if frame.interlaced_frame:
         raise ImageError(f"{name} is interlaced; deinterlace it first")
     if too_deep:

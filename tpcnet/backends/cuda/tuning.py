@@ -93,7 +93,7 @@ def compile_all(
     launches: Sequence[Launch], device: torch.device, deadline: float | None = None
 ) -> set[Launch]:
     """On every core; Triton keeps them on disk. With a `deadline`, gives those that can be used."""
-    limit = torch.cuda.get_device_properties(device).shared_memory_per_block_optin
+    limit = triton.runtime.driver.active.utils.get_device_properties(device.index)["max_shared_mem"]
 
     def is_usable(launch: Launch) -> bool:
         if deadline and time.monotonic() > deadline:
