@@ -87,3 +87,9 @@ def test_no_result_depends_on_the_order_of_programs(enhancer):
     first = enhancer(photo)
     assert all(np.array_equal(enhancer(photo), first) for _ in range(5))
     assert psnr(first, Enhancer(backend="cuda", precision="fp32")(photo)) > 55
+
+
+def test_a_new_size_in_place_is_enhanced_once(enhancer):
+    photo = dark_photo((123, 77))
+    tensor = torch.tensor(photo).cuda()
+    assert np.array_equal(enhancer(tensor, out=tensor).cpu().numpy(), enhancer(photo))

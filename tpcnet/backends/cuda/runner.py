@@ -165,6 +165,7 @@ class CudaRunner(Runner):
     ) -> None:
         height, width = size_in(task in _INTERLEAVED, shape)
         sides = padded_side(height), padded_side(width)
+        prepared = self._prepared.use((shape[0], *sides), self._prepare)
         words = dict.fromkeys(Word, 0) | {
             Word.SOURCE: source,
             Word.TARGET: target,
@@ -177,7 +178,7 @@ class CudaRunner(Runner):
         self._uploaded.frame.copy_(torch.tensor(list(words.values())), non_blocking=True)
         grid = grid_of((0, 0), sides) if grid is None else grid
         self._uploaded.grid.copy_(torch.tensor(grid), non_blocking=True)
-        self._prepared.use((shape[0], *sides), self._prepare).run()
+        prepared.run()
 
     def _prepare(self, shape: Shape) -> _Prepared:
         if (needed := self.plan.working_bytes(math.prod(shape))) > len(self._block):
@@ -188,6 +189,7 @@ class CudaRunner(Runner):
         launches = [launch for each in by_kernel for launch in each]
         if not self._on_gpu:
             return _Prepared(by_kernel, lambda: _interpret(launches))
+        self._uploaded.frame.zero_()  # so that the run before the capture touches no image
         tuning.compile_all(launches, self._device)
         graph, started, ended = tuning.captured(launches), self._started, self._ended
 

@@ -14,6 +14,7 @@ import triton
 from tpcnet.backends.cuda.launches import Launch, Uploaded, Workspace
 from tpcnet.compiler.gpu.expressions import Blocks
 from tpcnet.compiler.gpu.kernels import Code, candidates
+from tpcnet.compiler.gpu.lowering import refusal
 from tpcnet.compiler.gpu.plan import Plan
 from tpcnet.core.cache import Cached
 from tpcnet.core.files import sha256
@@ -82,8 +83,10 @@ def _time_candidates(
         launches = [spaces[0].launches(code)[0] for _, code in tries]
         built = compile_all(launches, device, deadline if rank else None)
         for (text, code), launch in zip(tries, launches, strict=True):
-            if rank and launch not in built:
-                continue
+            if launch not in built:
+                if rank:
+                    continue
+                raise refusal(code.kernel.outputs[0], "needs more shared memory than this GPU has")
             for space, found in zip(spaces, times, strict=True):
                 found[text][code.blocks] = seconds_of(space.launches(code))
     return [[found[code.text] for code in first] for found in times]
@@ -92,7 +95,7 @@ def _time_candidates(
 def compile_all(
     launches: Sequence[Launch], device: torch.device, deadline: float | None = None
 ) -> set[Launch]:
-    """On every core; Triton keeps them on disk. With a `deadline`, gives those that can be used."""
+    """On every core; Triton keeps them on disk. Gives those that fit, and began by `deadline`."""
     limit = triton.runtime.driver.active.utils.get_device_properties(device.index)["max_shared_mem"]
 
     def is_usable(launch: Launch) -> bool:
