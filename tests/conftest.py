@@ -14,11 +14,13 @@ import tpcnet  # noqa: F401 (turns telemetry off before any test imports a runti
 from tpcnet.cli import main
 from tpcnet.core.config import ModelConfig
 from tpcnet.core.hardware import gpu_problem
-from tpcnet.core.sources import DEFAULT_GRAPH
+from tpcnet.core.sources import DEFAULT_GRAPH, locate
+from tpcnet.export import traced
 from tpcnet.graph import load_graph
 from tpcnet.model import load_checkpoint
 
 ROOT = Path(__file__).parents[1]
+_LONGEST_WAIT_SECONDS = 2_000_000
 
 settings.register_profile("quick", max_examples=12, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -32,6 +34,9 @@ def pytest_configure(config):
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     if config.getoption("numprocesses"):
         os.environ.setdefault("OMP_NUM_THREADS", "1")
+    # huggingface_hub hands this to the system, which cannot wait for more than 24 days.
+    if int(os.environ.get("HF_HUB_ETAG_TIMEOUT", 0)) > _LONGEST_WAIT_SECONDS:
+        os.environ["HF_HUB_ETAG_TIMEOUT"] = str(_LONGEST_WAIT_SECONDS)
     # pytest listens to each logger that does not propagate, and PyTorch then logs a whole trace.
     logging.getLogger("torch.__trace").propagate = True
 
@@ -54,13 +59,15 @@ def pytest_runtest_setup(item):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def cache(tmp_path_factory, worker_id):
+def cache(tmp_path_factory, worker_id, pytestconfig):
     """One for all tests and workers, so that they share their traces, and never the user's own."""
     base = tmp_path_factory.getbasetemp()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv(
             "TPCNET_CACHE", str((base if worker_id == "master" else base.parent) / "cache")
         )
+        if pytestconfig.option.markexpr == "not slow":  # the slow tests make this trace for real
+            traced._cached(locate(None), plain=False).read_or_make(DEFAULT_GRAPH.read_bytes)
         yield
 
 

@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from tpcnet.media.photo import Photo, write_photo
 from tpcnet.model import save_checkpoint
 from tpcnet.parity.probes import dark_photo
@@ -38,6 +40,7 @@ assert pytest.main([sys.argv[1], "-m", "gpu", "--collect-only", "-p", "no:cachep
 """
 
 
+@pytest.mark.slow
 def test_check_bench_train_and_the_gpu_tests_need_none_of_it(root, tmp_path, tiny_config):
     for name, exposure in (("a.jpg", 1), ("b.png", 2)):
         write_photo(Photo(dark_photo((24, 32), exposure)), tmp_path / "data/low" / name)

@@ -51,7 +51,8 @@ def workshop(tmp_path_factory, root):
     return folder
 
 
-@pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+@pytest.mark.slow
 def test_enhancing_needs_no_pytorch_no_network_and_sends_no_telemetry(origin, workshop, tmp_path):
     programs = workshop / "venv" / ("Scripts" if sys.platform == "win32" else "bin")
     python, package = programs / "python", f"git+{(workshop / 'source').as_uri()}"

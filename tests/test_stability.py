@@ -56,6 +56,7 @@ def test_a_whole_frame(runner, frame):
 @settings(max_examples=60)
 @given(before=hostile_frames(SMALL), frame=hostile_frames(SMALL))
 @example(before=np.zeros((*SMALL, 3), np.uint8), frame=one_pixel(SMALL))
+@pytest.mark.slow
 def test_with_the_statistics_of_any_other_frame(runner, before, frame):
     none = np.zeros(runner.statistics_parts().length, np.float32)
     held = runner.run(Task.MEASURE, to_network(before[None]), none, none + 1)[1]
@@ -65,6 +66,7 @@ def test_with_the_statistics_of_any_other_frame(runner, before, frame):
 @settings(max_examples=5)
 @given(frame=hostile_frames(LARGE))
 @example(frame=one_pixel(LARGE))
+@pytest.mark.slow
 def test_in_tiles(runner, frame):
     tiles = [tile for _, tile in enhance_in_tiles(frame, runner, lambda h, w: h * w <= 320 * 320)]
     assert len(tiles) > 1

@@ -105,6 +105,7 @@ def test_bytes_of_any_strides_give_the_rounded_floats(precision):
     assert np.abs(enhancer(view) - 255 * enhancer(to_unit(view))).max() <= 0.501
 
 
+@pytest.mark.slow
 def test_tiles_and_steady_frames_are_those_of_the_graph():
     photo, frames = dark_photo((350, 500)), [dark_photo((40, 56), gain) for gain in (1, 1.02, 1.05)]
     ours, stock = (Enhancer(None, backend, "fp32") for backend in ("llvm", "onnxruntime"))

@@ -24,12 +24,14 @@ def failures(graph, reference, cases):
 
 
 @pytest.mark.usefixtures("small_checks")
+@pytest.mark.slow
 def test_a_checkpoint_exports_as_standard_onnx(reference, tmp_path, root):
     export_onnx(None, path := tmp_path / "a.onnx")
     assert_is_sound(path, reference, root)
 
 
 @pytest.mark.parametrize("space", OTHER_SPACES)
+@pytest.mark.slow
 def test_the_other_colour_spaces_export_as_standard_onnx(space, tmp_path, root):
     shallow_graph(space).save(path := tmp_path / "a.onnx")
     assert not failures(load_graph(path), shallow_network(space), standard_cases(None, False))
@@ -72,7 +74,8 @@ def test_every_interface_is_within_its_gate(precision, uint8, size, graph, refer
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("whole", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("whole", [False, True])
+@pytest.mark.slow
 def test_the_plain_baseline(precision, whole, reference):
     exact = traced(locate(None), plain=True) if whole else shallow_graph("ycbcr", plain=True)
     reference = reference if whole else shallow_network("ycbcr")

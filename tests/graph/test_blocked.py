@@ -62,6 +62,7 @@ def test_a_targeted_file_is_standard_and_opens_as_any_other(size, graph, tmp_pat
     assert psnr(Evaluator(to_half(targeted)).enhance(photo[None])[0], expected / 255) > 50
 
 
+@pytest.mark.slow
 def test_a_targeted_file_goes_in_tiles(graph, tmp_path):
     blocked(graph).save(tmp_path / "a.onnx")
     photo = dark_photo((330, 330))

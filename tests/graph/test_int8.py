@@ -62,6 +62,7 @@ def test_the_gate_holds_on_the_sample_and_on_a_dark_gradient(int8, reference):
     assert not failures(check_graph(for_gpu(int8, "int8"), reference, cases))
 
 
+@pytest.mark.slow
 def test_naive_int8_fails_the_gate(graph, reference):
     photo = dark_photo((64, 64), 0.5)
     naive = quantise(graph, largest_inputs(graph, [to_network(dark_photo((64, 64), 12)[None])]))
@@ -80,6 +81,7 @@ def test_int8_on_this_cpu_is_within_the_gate_on_test_photos(int8, shared):
         assert enhancer.runner.layers_in_int8() >= 0.95 * len(arithmetic.int8_layers(int8))
 
 
+@pytest.mark.slow
 def test_a_real_int8_engine_builds_with_fp16_around_it(cli, tmp_path):
     (tmp_path / "engines").mkdir()
     (tmp_path / "engines/tpcnet.engine").write_text("the FP16 engine")
@@ -99,6 +101,7 @@ def test_an_int8_engine_of_bytes_and_any_size_builds(graph):
 
 
 @pytest.mark.usefixtures("untraced")
+@pytest.mark.slow
 def test_calibrating_on_a_users_photos_leaves_out_what_would_harm(cli, monkeypatch, tmp_path):
     able = calibrate._able
     harmful = "rfe.block.norm.centre/Conv_1"

@@ -142,6 +142,7 @@ except tpcnet.ImageError as error:
 
 
 @needs_llvm
+@pytest.mark.slow
 def test_under_a_limit_of_address_space_a_photo_goes_in_tiles():
     assert run_python(LIMITED, "llvm", True).split() == ["parts", "brighter"]
 
@@ -158,6 +159,7 @@ def test_an_allocation_that_really_fails_leads_to_tiles_or_a_message(backend):
 
 @needs_llvm
 @pytest.mark.parametrize("steady", [False, True])
+@pytest.mark.slow
 def test_a_job_that_is_refused_memory_asks_for_less_and_the_next_one_starts_afresh(
     steady, monkeypatch
 ):

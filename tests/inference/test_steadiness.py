@@ -68,6 +68,7 @@ def test_changes_of_light_are_followed(exposures, enhancer):
     assert np.abs(means(steady(enhancer, frames) - alone(enhancer, frames))).max() < 8
 
 
+@pytest.mark.slow
 def test_a_compressed_fade_from_black_is_followed(enhancer, shared):
     frames = decoded(shared / "faults/fade.mp4")
     assert np.abs(means(steady(enhancer, frames) - alone(enhancer, frames))).max() < 8
@@ -84,6 +85,7 @@ def test_a_blinking_lamp_leaves_the_rest_alone(lamp, period, enhancer):
     assert results[period, lamp[1] + 3, lamp[2] + 3, 0] > 200
 
 
+@pytest.mark.slow
 def test_a_lamp_that_goes_out_for_good_is_adapted_to_unseen(enhancer):
     lit, rest = with_lamp(14, 8, 8)
     frames = filmed([lit] * 2 + [SCENE] * 90, 1)

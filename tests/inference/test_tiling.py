@@ -61,6 +61,7 @@ def test_with_the_true_statistics_tiles_show_no_seam(monkeypatch):
 
 
 @pytest.mark.parametrize(("precision", "uint8"), [("fp16", True), ("int8", False)])
+@pytest.mark.slow
 def test_other_exports_tile_too(precision, uint8, graph, tmp_path):
     finish(graph, None, precision, uint8).save(tmp_path / "a.onnx")
     photo = dark_photo((30, 3500))

@@ -202,6 +202,7 @@ def noisy(scene, count):
     ]
 
 
+@pytest.mark.slow
 def test_a_still_noisy_scene_flickers_at_most_a_third_as_much(enhancer):
     frames = noisy(dark_photo((96, 128)), 30)
     flicker = [

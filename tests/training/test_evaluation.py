@@ -14,6 +14,7 @@ from tpcnet.parity.probes import dark_photo
 from tpcnet.training.losses import laplacian
 
 
+@pytest.mark.slow
 def test_the_papers_outputs_get_the_papers_scores(cli, shared):
     data = shared / "data"
     outputs = ("--outputs", data / "VILNC_Indoor_paper_outputs")

@@ -16,12 +16,9 @@ from torch._inductor.exc import GPUTooOldForTriton, TritonMissing
 from tpcnet import TPCNetError
 from tpcnet.bench.ablations import ABLATIONS
 from tpcnet.core.config import COLOUR_SPACES
-from tpcnet.export.trace import trace
 from tpcnet.model import load_checkpoint
 from tpcnet.model.checkpoint import weights_digest
 from tpcnet.model.layers import Down
-from tpcnet.parity.probes import standard_cases
-from tpcnet.parity.reference import require_parity
 from tpcnet.training import loop
 from tpcnet.training.job import Job
 from tpcnet.training.learner import Learner, SlicedPairs, fresh_model, has_fast_bf16
@@ -78,6 +75,7 @@ def test_a_run_learns_and_leaves_weights_curves_and_samples(cli, small_run):
     assert "differs in seed" in refused.err
 
 
+@pytest.mark.slow
 def test_killed_and_resumed_it_gives_the_same_weights(cli, small_run):
     arguments = [*map(str, small_run), "--steps", "24"]
     assert cli(*arguments, "-o", "straight").status == 0
@@ -124,6 +122,7 @@ def test_the_shipped_preset_sharpens_attention_and_learns(tiny_config):
     assert losses[-1] < losses[0]
 
 
+@pytest.mark.slow
 def test_two_processes_under_torchrun_learn_from_both_batches_and_resume(cli, small_run):
     def torchrun(*arguments):
         launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", "2"]
@@ -208,6 +207,7 @@ def test_a_run_that_diverges_stops_and_says_so(data, tmp_path, tiny_config):
         loop.train(Job([data], tmp_path / "run", recipe, init_model=model, compiled=False))
 
 
+@pytest.mark.slow
 def test_without_a_compiler_the_remedy_is_named(small_run, tmp_path):
     arguments = [str(each) for each in small_run if each != "--no-compile"]
     bare = {"CXX": "no-such-compiler", "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "inductor")}
@@ -282,12 +282,7 @@ def test_every_variant_trains_all_of_its_weights(settings, tiny_config):
     assert not [name for name, value in model.state_dict().items() if value.equal(before[name])]
 
 
-def test_the_smallest_ablation_exports(tiny_config):
-    """It takes every branch that the full network does not."""
-    model = fresh_model(tiny_config(without=ABLATIONS["baseline"][0]), 0).eval()
-    assert len(require_parity(trace(model), model, standard_cases(None, full_hd=False))) == 5
-
-
+@pytest.mark.slow
 def test_the_papers_preset_trains_with_all_four_losses(cli, data):
     result = cli(
         "train", data, "--preset", "paper", "--crop", 32, "--batch", 1, "--steps", 2, "--no-compile"

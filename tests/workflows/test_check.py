@@ -93,6 +93,7 @@ def test_each_fault_costs_one_row(checked, faults):
     assert f"{Path.home()}/" not in json.dumps(report)
 
 
+@pytest.mark.slow
 def test_a_hang_is_ended_and_located(checked, faults):
     result, report = checked([56, 48], "--backend", "onnxruntime", "--timeout", 15)
     assert (result.status, outcomes(report)) == (1, ["hung", "ok"])

@@ -60,6 +60,7 @@ def test_a_batch_for_triton_takes_no_more_than_one_large_image():
     assert list(map(engine_batch, sizes)) == [8, 4, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_uint8_engine_with_a_profile_and_its_sidecar(cli, graph, tmp_path):
     finish(graph, None, "fp32", uint8=True).save(tmp_path / "bytes.onnx")
     result = cli("build", "bytes.onnx", "--fp16", "--max-size", "300x500", "--max-batch", 4)

@@ -16,7 +16,8 @@ from tpcnet.export.trace import trace
 from tpcnet.graph.finishing import finish
 from tpcnet.graph.session import Evaluator
 from tpcnet.model import TPCNet
-from tpcnet.parity.probes import dark_photo
+from tpcnet.parity.probes import dark_photo, standard_cases
+from tpcnet.parity.reference import require_parity
 
 pytestmark = pytest.mark.skipif(not TARGETS, reason="needs x86-64 Linux with AVX2")
 each_target = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
@@ -53,7 +54,9 @@ def test_the_colour_spaces(target, colour_trips):
 @pytest.mark.slow
 def test_a_network_without_any_optional_part(tiny_config):
     torch.manual_seed(0)
-    graph, batch = trace(TPCNet(tiny_config(without=PARTS)).eval()), noise(72, 24) / 4
+    network = TPCNet(tiny_config(without=PARTS)).eval()
+    graph, batch = trace(network), noise(72, 24) / 4
+    assert len(require_parity(graph, network, standard_cases(None, full_hd=False))) == 5
     assert np.abs(interpret(Program(graph), batch) - Evaluator(graph)(batch)).max() < 1e-4
     assert_computes(graph, TARGETS[0], batch, 45)
 
