@@ -86,7 +86,7 @@ def _time_candidates(
             if launch not in built:
                 if rank:
                     continue
-                raise refusal(code.kernel.outputs[0], "needs more shared memory than this GPU has")
+                raise refusal(code.kernel.outputs[0], "does not compile for this GPU, or fit it")
             for space, found in zip(spaces, times, strict=True):
                 found[text][code.blocks] = seconds_of(space.launches(code))
     return [[found[code.text] for code in first] for found in times]
@@ -101,8 +101,12 @@ def compile_all(
     def is_usable(launch: Launch) -> bool:
         if deadline and time.monotonic() > deadline:
             return False
-        with torch.cuda.device(device):
-            return launch.compile().metadata.shared <= limit
+        try:
+            with torch.cuda.device(device):
+                return launch.compile().metadata.shared <= limit
+        except (triton.TritonError, RuntimeError) as error:
+            log.warning("Triton cannot compile a kernel: %s", str(error).rpartition("\n")[2])
+            return False
 
     distinct = {(each.function, each.warps, each.stages): each for each in launches}.values()
     with ThreadPoolExecutor(usable_cores()) as pool:

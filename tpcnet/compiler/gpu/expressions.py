@@ -274,6 +274,7 @@ class Expressions:
         dense = node if isinstance(node, g.Dense) else None
         rows, columns = dense.size if dense and not dense.spreads else (1, 1)
         width = self._input_width(source, is_halved=bool(dense and dense.is_halved))
+        padding = dense.padding if dense else n.Padding()
         steps = -(-source.channels // width)
         tap_length = padded_side(source.channels) * padded_side(node.channels)
         if dense and dense.spreads:
@@ -283,7 +284,7 @@ class Expressions:
 
         def operands(row: Index, column: Index, first: Index) -> tuple[str, str]:
             inputs = Channels(first if steps > 1 else 0, width)
-            tap = self._access.tap(at, source.level, dense.padding if dense else _NONE, row, column)
+            tap = self._access.tap(at, source.level, padding, row, column)
             if dense and dense.is_halved:
                 corners = [tap.shifted(*each) for each in product((0, 1), repeat=2)]
                 fractions = self._access.neighbours(at, source.level)[1]
@@ -309,34 +310,30 @@ class Expressions:
                 add([(*place, 0) for place in places[start : start + together]])
         elif together or (dense and dense.is_halved):  # the taps of a row share their loads
             with self._source.loop(rows * steps) as index:
-                row, first = f"({index} % {rows})", f"{index} // {rows} * {width}"
-                add([(row if rows > 1 else 0, column, first) for column in range(columns)])
+                row: Index = f"({index} % {rows})" if rows > 1 else 0
+                add([(row, each, f"{index} // {rows} * {width}") for each in range(columns)])
         else:
             with self._source.loop(rows * columns * steps) as index:
-                row, column = f"({index} // {steps * columns})", f"({index} // {steps} % {columns})"
-                add(
-                    [
-                        (
-                            row if rows > 1 else 0,
-                            column if columns > 1 else 0,
-                            f"{index} % {steps} * {width}",
-                        )
-                    ]
-                )
+                row = f"({index} // {steps * columns})" if rows > 1 else 0
+                column = f"({index} // {steps} % {columns})" if columns > 1 else 0
+                add([(row, column, f"{index} % {steps} * {width}")])
 
     def _input_width(self, source: n.Node, is_halved: bool) -> int:
-        """How many of its channels go into one product."""
+        """How many of its channels go into one product. Fewer, where filters fill the registers."""
         whole, kernel = g.whole_width(source.channels), self._kernel
-        in_fp32 = is_halved or (kernel.is_gate(source) and source not in kernel.outputs)
+        is_filtered = is_halved or (kernel.is_gate(source) and source not in kernel.outputs)
         if source in kernel.computed and not g.is_view(source):
-            if not in_fp32 or kernel.needs_all_channels(source):
+            if not is_filtered or kernel.needs_all_channels(source):
                 return whole
-        elif not in_fp32 and self.type == "tl.float16" and -source.channels % NARROW <= NARROW // 4:
+        elif (
+            not is_filtered
+            and self.type == "tl.float16"
+            and -source.channels % NARROW <= NARROW // 4
+        ):
             return NARROW
-        return g.LEAST_SIDE if in_fp32 and source.channels == 3 * g.LEAST_SIDE else min(whole, 32)
-
-
-_NONE = n.Padding()
+        return (
+            g.LEAST_SIDE if is_filtered and source.channels == 3 * g.LEAST_SIDE else min(whole, 32)
+        )
 
 
 def _literal(number: float) -> str:
