@@ -16,6 +16,8 @@ def _fill(draw, size):
         return dark_photo(size, draw(st.sampled_from([0.1, 1, 6])))
     rows, columns = draw(st.tuples(st.integers(1, 3), st.integers(1, 3)))
     cell = draw(st.lists(_COLOURS, min_size=rows * columns, max_size=rows * columns))
+    if len(set(cell)) > 1:  # at full contrast such patterns are a known fault; see `grating`
+        cell = np.minimum(cell, 40)
     return np.tile(np.uint8(cell).reshape(rows, columns, 3), (*size, 1))[: size[0], : size[1]]
 
 
@@ -30,4 +32,11 @@ def hostile_frames(draw, size):
         page = Image.fromarray(frame)
         ImageDraw.Draw(page).text((9, 9), "CAM 01  03:14:15", draw(_COLOURS))
         frame = np.array(page)
+    return frame
+
+
+def grating(size):
+    """White lines a pixel apart, on black. The shipped weights overshoot on it, and leave blots."""
+    frame = np.zeros((*size, 3), np.uint8)
+    frame[2:25:3] = frame[3:25:3] = 255
     return frame

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given, settings
 from onnx import numpy_helper
 
-from tests.hostile_frames import hostile_frames
+from tests.hostile_frames import grating, hostile_frames
 from tpcnet import Enhancer
 from tpcnet.backends.contract import Task
 from tpcnet.core.pixels import run_on_images, to_network
@@ -16,7 +16,7 @@ from tpcnet.inference.tiling import enhance_in_tiles
 from tpcnet.media.photo import read_photo
 
 LARGE, SMALL = (400, 520), (96, 128)
-OVERSHOOT = 5  # a checkerboard of black and white reaches 3; an explosion passes thousands
+OVERSHOOT = 5  # an explosion passes thousands
 
 
 def one_pixel(size):
@@ -84,6 +84,18 @@ def in_fp16(unclipped):
 @pytest.mark.slow
 def test_in_fp16(in_fp16, frame):
     assert is_tame(in_fp16.enhance(frame[None]))
+
+
+def test_a_grating_stays_finite_and_spoils_only_its_own_rows(runner, in_fp16):
+    frame = grating(SMALL)[None]
+    for result in run_on_images(runner, frame), in_fp16.enhance(frame):
+        assert np.isfinite(result).all()
+        assert is_tame(result[:, 32:])
+
+
+@pytest.mark.xfail(strict=True, reason="the shipped weights reach 87; see the model card")
+def test_a_grating_is_tame(runner):
+    assert is_tame(run_on_images(runner, grating(LARGE)[None]))
 
 
 @pytest.mark.parametrize("name", ["one_pixel.png", "stars.png"])

@@ -55,11 +55,14 @@ class Batch:
         ledger: Ledger | None,
         overwrite: bool = False,
         steady: bool = True,
+        asked_device: str | None = None,
     ) -> None:
+        """`asked_device` is the user's choice, where this enhancer was given a narrower one."""
         self._enhancer, self._ledger, self._overwrite = enhancer, ledger, overwrite
         # What was asked for, not what ran: `auto` may move to a GPU in the middle of a folder.
         asked = enhancer.request
-        settings = asked.backend, asked.device, asked.precision, enhancer.strength, _REVISION
+        device = asked_device or asked.device
+        settings = asked.backend, device, asked.precision, enhancer.strength, _REVISION
         self._settings = f"{enhancer.source.digest()} {settings}"
         self._steady = steady
 

@@ -29,7 +29,7 @@ def run_on_ray(
     settings: dict[str, Any],
     address: str,
     workers: int | None,
-    batch_settings: dict[str, bool],
+    batch_settings: dict[str, Any],
 ) -> Iterator[Outcome]:
     """`settings` are `Enhancer`'s. With device `cuda` each worker takes a GPU, and else CPUs."""
     if work.folder is None:
@@ -59,7 +59,7 @@ def _run(
     folder: Path,
     settings: dict[str, Any],
     workers: int | None,
-    batch_settings: dict[str, bool],
+    batch_settings: dict[str, Any],
 ) -> Iterator[Outcome]:
     named = BACKENDS.get(settings.get("backend", "auto"))
     on_gpu = settings.get("device") == "cuda" or bool(named and named.devices == ("cuda",))
@@ -75,6 +75,7 @@ def _run(
         )
     model = settings.get("model")
     settings = settings | {"threads": threads, "model": model and Path(model).absolute()}
+    batch_settings = batch_settings | {"asked_device": settings.get("device", "auto")}
     settings |= {} if on_gpu else {"device": "cpu"}
     count = min(workers or room, len(work.tasks))
     size = min(_FILES_PER_BLOCK, len(work.tasks) // count)
@@ -105,7 +106,7 @@ def _run(
 
 class _Worker:
     def __init__(
-        self, tasks: list[Task], folder: Path, settings: dict[str, Any], batch: dict[str, bool]
+        self, tasks: list[Task], folder: Path, settings: dict[str, Any], batch: dict[str, Any]
     ) -> None:
         self._tasks, self._problem = tasks, ""
         # A worker's log reaches nobody, so its warnings travel with its results.
