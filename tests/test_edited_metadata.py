@@ -210,6 +210,7 @@ def run(folder):
 
 @settings(max_examples=20)
 @given(data=st.data())
+@pytest.mark.slow
 def test_a_state_that_opens_resumes(data, run):
     job, description, tensors = run
     part = data.draw(st.sampled_from(["progress", "progress", "origin", "config", "recipe"]))

@@ -51,6 +51,7 @@ def test_onnx_runtime_reorders_far_less(graph, tmp_path):
 
 
 @pytest.mark.parametrize("size", [None, (21, 30)])
+@pytest.mark.slow
 def test_a_targeted_file_is_standard_and_opens_as_any_other(size, graph, tmp_path):
     targeted, photo = blocked(finish(graph, size, "fp32", uint8=True)), dark_photo((21, 30))
     targeted.save(tmp_path / "a.onnx")

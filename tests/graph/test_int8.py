@@ -128,6 +128,7 @@ def test_ranges_serve_only_their_own_model(graph, tmp_path):
 
 
 @pytest.mark.usefixtures("small_checks", "untraced")
+@pytest.mark.slow
 def test_the_triton_repository_fits_tritons_schema_and_its_graph(cli, tmp_path):
     result = cli("export", "--precision", "int8", "--uint8", "--triton", "models")
     assert result.status == 0, result.err

@@ -44,6 +44,7 @@ def test_a_remembered_choice_imports_no_other_runtime():
     assert {"openvino", "onnxruntime", "torch"} & set(modules) <= {backend}
 
 
+@pytest.mark.slow
 def test_auto_passes_over_a_precision_that_misses_its_gate(monkeypatch, fresh_cache, caplog):
     monkeypatch.setitem(parity.MIN_PSNR, "bf16", math.nan)  # not even equal results pass
     monkeypatch.setattr(openvino, "precisions", lambda _: ("int8", "bf16", "fp32"))
@@ -163,6 +164,7 @@ def test_a_named_backend_that_misreads_a_graph_is_refused(edit, precision, edite
         Enhancer(edited(edit), "llvm", precision)
 
 
+@pytest.mark.slow
 def test_auto_and_the_remedy_run_an_edited_graph_as_written(edited):
     path, photo = edited(a_depthwise_bias), dark_photo((40, 56))
     for enhancer in (Enhancer(path, precision="fp32", device="cpu"), Enhancer(path, "onnxruntime")):
@@ -205,6 +207,7 @@ def test_the_shipped_graph_is_never_checked(monkeypatch, fresh_cache, tmp_path):
 
 
 @pytest.mark.parametrize(("precision", "uint8"), [("fp32", True), ("fp16", True), ("int8", False)])
+@pytest.mark.slow
 def test_rounding_on_both_sides_is_no_miss(precision, uint8, graph, tmp_path):
     finish(graph, None, precision, uint8).save(tmp_path / "a.onnx")
     is_sound = precision != "int8" or "int8" in openvino.precisions("cpu")
@@ -212,6 +215,7 @@ def test_rounding_on_both_sides_is_no_miss(precision, uint8, graph, tmp_path):
     assert Enhancer(tmp_path / "a.onnx", backend, precision).choice.backend == backend
 
 
+@pytest.mark.slow
 def test_int8_that_this_cpu_gets_wrong_is_refused(monkeypatch, fresh_cache):
     if "int8" in openvino.precisions("cpu"):
         pytest.skip("needs an x86 CPU without VNNI")

@@ -47,6 +47,7 @@ def test_tiles_match_the_whole_image(photo):
     assert 45 < psnr(tiled, whole) < np.inf
 
 
+@pytest.mark.slow
 def test_with_the_true_statistics_tiles_show_no_seam(monkeypatch):
     """So the grid is exact, and the halo is wide enough."""
     photo = to_unit(dark_photo((400, 520)))

@@ -212,6 +212,7 @@ def test_a_still_noisy_scene_flickers_at_most_a_third_as_much(enhancer):
     assert flicker[0] > 3 * flicker[1]
 
 
+@pytest.mark.slow
 def test_a_cut_has_no_lag_and_motion_no_ghost(enhancer):
     scene = dark_photo((96, 128))
     moving = [scene.copy() for _ in range(8)]

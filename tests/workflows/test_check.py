@@ -73,6 +73,7 @@ def outcomes(report):
     return [row["outcome"] for row in report["rows"]]
 
 
+@pytest.mark.slow
 def test_each_fault_costs_one_row(checked, faults):
     backends = "--backend", "openvino", "--backend", "onnxruntime"
     result, report = checked([8, 16, 24, 32, 40, 48], *backends)

@@ -18,9 +18,10 @@ from tpcnet.workflows.triton import engine_batch
 PLAN_MAGIC = (b"ftrt", b"vtrt")  # TensorRT, TensorRT-RTX
 
 
-@pytest.mark.parametrize("space", [pytest.param("shipped", marks=pytest.mark.slow), *OTHER_SPACES])
+@pytest.mark.parametrize("space", ["shipped", *OTHER_SPACES])
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
 @pytest.mark.parametrize("size", [None, (64, 96)], ids=["dynamic", "static"])
+@pytest.mark.slow
 def test_real_engines_build(space, precision, size, graph):
     graph, steps = graph if space == "shipped" else shallow_graph(space), []
     finished = finish(graph, size, precision, uint8=False)
