@@ -7,9 +7,9 @@ import pytest
 
 from tpcnet import UnavailableError
 from tpcnet.backends import webgpu
+from tpcnet.backends.gpu_graph import for_gpu_runtime
 from tpcnet.graph import INPUT, OUTPUT
 from tpcnet.graph.grid import for_tiles
-from tpcnet.graph.half import for_gpu
 from tpcnet.graph.interface import with_fixed_size, with_uint8_ends
 from tpcnet.graph.lifting import lift
 from tpcnet.graph.statistics import measuring, measuring_first_scale
@@ -17,13 +17,13 @@ from tpcnet.graph.statistics import measuring, measuring_first_scale
 pytestmark = pytest.mark.webgpu
 
 VARIANTS = {
-    "whole": lambda graph: graph,
-    "uint8": with_uint8_ends,
-    "tile": lambda graph: for_tiles(graph, lift(graph)),
-    "measuring": lambda graph: measuring(graph, lift(graph)),
-    "first scale": lambda graph: measuring_first_scale(graph, lift(graph)),
-    "fixed": lambda graph: with_fixed_size(graph, (40, 56)),
-    "fixed uint8": lambda graph: with_fixed_size(with_uint8_ends(graph), (37, 53)),
+    "whole": lambda graph, lower: lower(graph),
+    "uint8": lambda graph, lower: with_uint8_ends(lower(graph)),
+    "tile": lambda graph, lower: for_tiles(lower(graph), lift(graph)),
+    "measuring": lambda graph, lower: measuring(lower(graph), lift(graph)),
+    "first scale": lambda graph, lower: measuring_first_scale(lower(graph), lift(graph)),
+    "fixed": lambda graph, lower: lower(with_fixed_size(graph, (40, 56))),
+    "fixed uint8": lambda graph, lower: lower(with_fixed_size(with_uint8_ends(graph), (37, 53))),
 }
 
 
@@ -43,7 +43,8 @@ def downloads(monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("variant", VARIANTS)
 def test_pixels_stay_on_the_adapter(variant, graph, precision, downloads):
-    webgpu.WebGpuSession(webgpu.respelled(VARIANTS[variant](for_gpu(graph, precision))))
+    made = VARIANTS[variant](graph, lambda each: for_gpu_runtime(each, precision))
+    webgpu.WebGpuSession(webgpu.respelled(made))
     assert downloads() == []
 
 

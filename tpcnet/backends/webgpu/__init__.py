@@ -18,8 +18,8 @@ __all__ = ["BYTES_PER_PIXEL", "Adapter", "adapter", "load", "precisions"]
 
 log = logging.getLogger(__name__)
 
-# What the driver is asked for. It is twice a CPU's, since a buffer serves only maps of its size.
-BYTES_PER_PIXEL = {"fp16": 2850, "fp32": 5400}
+# What the driver is asked for. It is more than a CPU's, since a buffer serves only maps of its size.
+BYTES_PER_PIXEL = {"fp16": 2150, "fp32": 4250}
 
 
 def precisions(device: str) -> tuple[str, ...]:
