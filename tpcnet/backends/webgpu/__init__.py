@@ -18,7 +18,7 @@ __all__ = ["BYTES_PER_PIXEL", "Adapter", "adapter", "load", "precisions"]
 
 log = logging.getLogger(__name__)
 
-# What the driver is asked for. It is more than a CPU's, since a buffer serves only maps of its size.
+# What the driver is asked for. It exceeds a CPU's, since a buffer serves only maps of its size.
 BYTES_PER_PIXEL = {"fp16": 2150, "fp32": 4250}
 
 
