@@ -56,8 +56,10 @@ def candidates(kernel: Kernel) -> list[Blocks]:
     if kernel.can_split_channels and not products:
         return [Blocks(64, 4, 2, 32), Blocks(32, 4, 4, 32), Blocks(64, 4, 1, 32)]
     if kernel.can_split_channels and kernel.outputs[0].channels > NARROW:
+        # A halving has eight loads in each turn, too many to hold for the turns ahead.
+        halves = any(isinstance(each, g.Dense) and each.is_halved for each in products)
         return [
-            Blocks(64, 4, channels=NARROW, stages=3, taps=0),
+            Blocks(64, 4, channels=NARROW, stages=1 if halves else 3, taps=0),
             Blocks(128, 8, channels=WIDEST_SUMS, stages=3, taps=0),
             Blocks(64, 4, channels=WIDEST_SUMS),
             Blocks(128, 8, channels=WIDEST_SUMS, patches=8),
