@@ -65,17 +65,21 @@ def candidates(kernel: Kernel) -> list[Blocks]:
             Blocks(128, 8, channels=WIDEST_SUMS, patches=8),
         ]
     width = max(g.whole_width(each.channels) for each in kernel.outputs + products)
+    # Wide gates and joins have their own order: with the usual first choice they spill a few bytes.
     if width > NARROW:
+        if any(kernel.is_gate(each.source) for each in products):
+            return [Blocks(64, 8), Blocks(32, 4), Blocks(16, 4)]
         return [
             Blocks(max(g.LEAST_SIDE, 4096 // width), 4, taps=1),
             Blocks(64, 4, stages=3, taps=0),
             Blocks(64, 8),
             Blocks(16, 4),
         ]
+    joins = any(isinstance(e, g.Dense) and e.is_pointwise and e.inputs[1:] for e in products)
     return [
-        Blocks(64, 4),
+        Blocks(128 if joins else 64, 4),
         Blocks(64, 4, taps=9, patches=4),
-        Blocks(128, 4),
+        Blocks(64 if joins else 128, 4),
         Blocks(64, 4, stages=3, taps=0) if kernel.spreading else Blocks(64, 4, rows=2),
     ]
 
