@@ -67,7 +67,7 @@ def candidates(kernel: Kernel) -> list[Blocks]:
     width = max(g.whole_width(each.channels) for each in kernel.outputs + products)
     # Wide gates and joins have their own order: with the usual first choice they spill a few bytes.
     if width > NARROW:
-        if any(kernel.is_gate(each.source) for each in products):
+        if width == WIDEST_SUMS and any(kernel.is_gate(each.source) for each in products):
             return [Blocks(64, 8), Blocks(32, 4), Blocks(16, 4)]
         return [
             Blocks(max(g.LEAST_SIDE, 4096 // width), 4, taps=1),
