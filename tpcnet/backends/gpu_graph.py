@@ -16,8 +16,7 @@ from tpcnet.graph.editing import Splice, element_types
 from tpcnet.graph.half import for_gpu
 from tpcnet.graph.lifting import lift
 from tpcnet.graph.lifting import nodes as n
-
-_TO_INTERLEAVED, _TO_PLANAR = [0, 2, 3, 1], [0, 3, 1, 2]
+from tpcnet.graph.lifting.values import TO_INTERLEAVED, TO_PLANAR
 
 
 def for_gpu_runtime(graph: Graph, precision: str) -> Graph:
@@ -54,14 +53,14 @@ class _Writer:
 
     def norm(self, node: n.ChannelNorm, source: str) -> str:
         """The operator takes its sums in FP32. A 0 in a shape keeps that side as it is."""
-        new, pixels = self._new, self._new.Transpose(source, perm=_TO_INTERLEAVED)
+        new, pixels = self._new, self._new.Transpose(source, perm=TO_INTERLEAVED)
         if node.groups > 1:
             pixels = new.Reshape(pixels, [0, 0, 0, node.groups, node.group_size])
         ones = self._weights(np.ones(node.group_size, np.float32))
         pixels = new.LayerNormalization(pixels, ones, epsilon=node.epsilon)
         if node.groups > 1:
             pixels = new.Reshape(pixels, [0, 0, 0, node.channels])
-        return new.Transpose(pixels, perm=_TO_PLANAR)
+        return new.Transpose(pixels, perm=TO_PLANAR)
 
     def halving(self, node: n.Convolution, source: str) -> str:
         kernel = node.kernel.reshape(node.channels, -1, 3, 3)
