@@ -13,7 +13,7 @@ from torch import Tensor
 from tpcnet.backends.torch_runners import DTYPES
 from tpcnet.compiler.gpu import library
 from tpcnet.compiler.gpu import nodes as g
-from tpcnet.compiler.gpu.expressions import padded_side
+from tpcnet.compiler.gpu.expressions import matrix_side
 from tpcnet.compiler.gpu.frame import Word
 from tpcnet.compiler.gpu.kernels import NAME, SIZES, Code, partial_length
 from tpcnet.compiler.gpu.plan import Plan
@@ -90,7 +90,7 @@ class Workspace:
             ).items()
         }
         for node in uploaded.plan.lowered.statistics:
-            side = padded_side(node.channels)
+            side = matrix_side(node.channels)
             length, dtype = (
                 (2, torch.float32) if isinstance(node, Moments) else (side**2, uploaded.dtype)
             )
@@ -124,5 +124,5 @@ class Workspace:
             pixels = self._height * self._width >> 2 * node.level
             return Launch(library.finish_moments, (1, self._count), (*common, pixels, node.epsilon))
         assert isinstance(node, g.Attention)
-        own = uploaded.temperatures[node], node.head_size, padded_side(node.channels), node.side
+        own = uploaded.temperatures[node], node.head_size, matrix_side(node.channels), node.side
         return Launch(library.finish_attention, (node.channels, self._count), common + own, 8)

@@ -57,7 +57,7 @@ class Blocks:
     patches: int = 1  # that a program takes in turn, with weights that it loads only once
 
 
-def padded_side(channels: int) -> int:
+def matrix_side(channels: int) -> int:
     """Of a matrix of weights, so that no load of it needs a mask."""
     return max(g.whole_width(channels), min(WIDEST_SUMS, g.round_up(channels, g.LEAST_SIDE)))
 
@@ -157,7 +157,7 @@ class Expressions:
                     value = self._let(f"tl.where({lanes} == {index}, {plane}[:, None], {value})")
                 return value
             case g.Mix():
-                side, sums = padded_side(node.channels), self._zeros(channels)
+                side, sums = matrix_side(node.channels), self._zeros(channels)
                 matrix = f"{self._source.buffer(node.inputs[1])} + image.to(tl.int64) * {side**2}"
                 self._add_products(sums, node, node.source, matrix, at, channels)
                 return sums
@@ -167,7 +167,7 @@ class Expressions:
     def _vector(
         self, key: object, values: n.Weights, channels: Channels, pool: Pool | None = None
     ) -> str:
-        padded = np.pad(values, (0, padded_side(len(values)) - len(values)))
+        padded = np.pad(values, (0, matrix_side(len(values)) - len(values)))
         address = (pool or self._source.numbers).address(key, padded)
         return self._let(f"tl.load({address} + {self._access.lanes(channels)})")
 
@@ -257,13 +257,13 @@ class Expressions:
 
     def _matrices(self, key: object, matrices: n.Weights) -> str:
         """Taps × inputs × outputs."""
-        room = [(0, 0), *((0, padded_side(side) - side) for side in matrices.shape[1:])]
+        room = [(0, 0), *((0, matrix_side(side) - side) for side in matrices.shape[1:])]
         return self._source.matrices.address(key, np.pad(matrices, room))
 
     def _weights(self, matrix: str, node: n.Node, inputs: Channels, outputs: Channels) -> str:
         rows = f"({inputs.first} + tl.arange(0, {inputs.width})[:, None])"
         columns = f"({outputs.first} + tl.arange(0, {outputs.width})[None, :])"
-        load = f"tl.load({matrix} + {rows} * {padded_side(node.channels)} + {columns})"
+        load = f"tl.load({matrix} + {rows} * {matrix_side(node.channels)} + {columns})"
         is_kept = self._blocks.patches > 1 and not self._source.follows_a_loop(load)
         return self._source.early(load) if is_kept else self._let(load)
 
@@ -276,7 +276,7 @@ class Expressions:
         width = self._input_width(source, is_halved=bool(dense and dense.is_halved))
         padding = dense.padding if dense else n.Padding()
         steps = -(-source.channels // width)
-        tap_length = padded_side(source.channels) * padded_side(node.channels)
+        tap_length = matrix_side(source.channels) * matrix_side(node.channels)
         if dense and dense.spreads:
             if not self.cells or self.cells[0] != at:
                 raise refusal(node, "is spread over cells, and then read from elsewhere")
